@@ -1,0 +1,1 @@
+"""Lethegate: a vLLM server with a gate that refuses registered subjects."""

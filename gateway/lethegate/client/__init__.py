@@ -1,0 +1,1 @@
+"""A typed client for the admin API."""

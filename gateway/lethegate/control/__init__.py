@@ -1,0 +1,1 @@
+"""Fit jobs and policy roll-out. Nothing here speaks HTTP."""

@@ -1,0 +1,1 @@
+"""Turning a forget set into heads and listed terms, and scoring text with them."""

@@ -1,0 +1,97 @@
+"""Bodies of the admin API, shared by the server and its client."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from lethegate.formats.forget_set import Mode
+
+MAX_BODY_BYTES = 32 * 2**20
+MAX_DETECTORS = 2_000
+MAX_ID_CHARACTERS = 200
+BLOCKED_IS_NOT_ERASED = "Blocked is not erased: the gate controls access, and the weights still hold what they learned."
+
+Status = Literal["fitting", "active", "failed"]
+
+
+class Progress(BaseModel):
+    stage: str
+    fraction: float = Field(description="Of the whole fit, from 0 to 1.")
+
+
+class Quality(BaseModel):
+    """The heads' own figures at the current threshold, on text left out of the fit. Listed terms are not credited."""
+
+    recall: float | None
+    held_out_examples: int
+    false_refusal_rate: float | None
+    background_requests: int
+    term_recall: float | None = Field(description="Share of the same examples that the listed terms alone match.")
+
+
+class Detector(BaseModel):
+    id: str
+    key: str = Field(description="Made by the server. Logs and metrics carry this, never the id.")
+    status: Status = Field(description="Of the newest version.")
+    mode: Mode
+    names: list[str]
+    examples: int
+    version: int
+    active_version: int | None = Field(description="The version whose heads are in force.")
+    progress: Progress | None = None
+    error: str | None = None
+    quality: Quality | None = None
+    warnings: list[str] = []
+    updated_at: datetime
+    notice: str = BLOCKED_IS_NOT_ERASED
+
+
+class DetectorList(BaseModel):
+    policy_version: int
+    columns: Literal["sae", "directions"] = Field(description="'directions' when the model is served without an SAE.")
+    detectors: list[Detector]
+
+
+class ScoreRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: str | None = Field(default=None, min_length=1, description="Scored as one user message.")
+    messages: list[dict[str, Any]] | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="after")
+    def _has_one_input(self) -> Self:
+        if (self.text is None) == (self.messages is None):
+            raise ValueError("give exactly one of 'text' and 'messages'")
+        return self
+
+
+class TokenEvidence(BaseModel):
+    position: int
+    token: str
+    contribution: float
+
+
+class LatentEvidence(BaseModel):
+    latent: int | None = Field(description="Index in the SAE, or null for a fitted direction.")
+    position: int
+    activation: float
+    contribution: float
+
+
+class DetectorScore(BaseModel):
+    id: str
+    mode: Mode
+    triggered: bool
+    score: float | None = Field(description="Null while only its listed terms are in force.")
+    threshold: float | None
+    term_matched: bool
+    tokens: list[TokenEvidence]
+    latents: list[LatentEvidence]
+
+
+class Score(BaseModel):
+    blocked: bool
+    policy_version: int
+    detectors: list[DetectorScore] = Field(description="Closest to triggering first.")
+    notice: str = BLOCKED_IS_NOT_ERASED

@@ -1,0 +1,1 @@
+"""The HTTP server: choke point, refusals, admin API and metrics."""
