@@ -1,0 +1,97 @@
+"""The tensors that both scorers read and write. None is ever reallocated, so captured CUDA graphs stay valid."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sae_gate.span import Columns
+
+MAX_HEADS = 4096
+MAX_ENTRIES = MAX_HEADS * 128
+
+# Fields of a verdict row. All start at zero, so a row that no scorer wrote has END == 0.
+STOP, NON_FINITE, END = range(3)
+# STOP holds STOP_BASE - (position * MAX_HEADS + head), so that a maximum picks the earliest trigger.
+STOP_BASE = 1 << 62
+
+
+def read_stop(stop: int) -> tuple[int, int]:
+    """(position, head) of a non-zero STOP field."""
+    return divmod(STOP_BASE - stop, MAX_HEADS)
+
+
+@dataclass(frozen=True)
+class Heads:
+    """Sparse rows: head `h` owns entries `starts[h]` to `starts[h + 1]`, and triggers strictly above its threshold."""
+
+    starts: Tensor  # [heads + 1] int32
+    columns: Tensor  # [entries] int32
+    weights: Tensor  # [entries], non-negative
+    bias: Tensor  # [heads]
+    threshold: Tensor  # [heads]
+    blocks: Tensor  # [heads] bool; the others only set their shadow bit
+
+
+@dataclass(frozen=True)
+class Step:
+    """How one batch's tokens are laid out. Row `r` is a request; rows past the last one are empty."""
+
+    starts: Tensor  # [max_requests + 1] first token of each row; tokens past starts[-1] are padding
+    ends: Tensor  # [max_requests] the position after each row's last token
+    slots: Tensor  # [max_requests] where each row keeps its state
+    tokens: Tensor  # [max_tokens] token ids
+
+
+class Buffers:
+    """A policy, each request's state and the verdicts of one step."""
+
+    def __init__(
+        self,
+        *,
+        width: int,
+        span: int,
+        max_columns: int,
+        max_requests: int,
+        start_tokens: list[int],
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
+        def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+            return torch.zeros(shape, dtype=dtype, device=device)
+
+        self.span = span
+        self.start_tokens = torch.tensor(start_tokens or [-1], dtype=torch.int32, device=device)
+        # The large two are left unwritten until a column is in use, so that a CPU commits no memory for the rest.
+        weight = torch.empty(max_columns, width, dtype=dtype, device=device)
+        self.state = torch.empty(max_requests, 2, max_columns, dtype=dtype, device=device)
+        self.columns = Columns(weight, zeros(max_columns), zeros(max_columns), zeros(max_columns, dtype=torch.bool))
+        self.heads = Heads(
+            starts=zeros(MAX_HEADS + 1, dtype=torch.int32),
+            columns=zeros(MAX_ENTRIES, dtype=torch.int32),
+            weights=zeros(MAX_ENTRIES),
+            bias=zeros(MAX_HEADS),
+            threshold=zeros(MAX_HEADS),
+            blocks=zeros(MAX_HEADS, dtype=torch.bool),
+        )
+        self.column_count = self.head_count = 0
+        self.counts = zeros(2, dtype=torch.int32)  # the same two, for the kernels
+        self.verdicts = zeros(max_requests, 3, dtype=torch.int64)
+        self.shadows = zeros(max_requests, MAX_HEADS // 32, dtype=torch.int32)  # one bit per head
+
+    def install(self, places: Tensor, columns: Columns, heads: Heads, column_count: int) -> None:
+        """Write `columns` at `places` and replace every head. Other columns keep their state in running requests."""
+        device = self.state.device
+        places = places.to(device)
+        for name, source in vars(columns).items():
+            target = getattr(self.columns, name)
+            target[places] = source.to(device, target.dtype)
+        self.state.index_fill_(2, places, 0)
+        for name, source in vars(heads).items():
+            getattr(self.heads, name)[: len(source)].copy_(source)
+        self.column_count, self.head_count = column_count, len(heads.bias)
+        self.counts.copy_(torch.tensor([self.column_count, self.head_count]))
+
+    def reset(self, slots: Tensor) -> None:
+        """Forget what earlier requests left in `slots`."""
+        self.state[:, :, : self.column_count].index_fill_(0, slots, 0)

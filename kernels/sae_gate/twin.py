@@ -1,0 +1,55 @@
+"""The gate in plain PyTorch: it serves on CPUs, and defines what the fused path must compute."""
+
+import torch
+from torch import Tensor
+
+from sae_gate.buffers import END, MAX_HEADS, NON_FINITE, STOP, STOP_BASE, Buffers, Step
+from sae_gate.span import encode, is_start, window_maxima
+
+
+def score(hidden: Tensor, step: Step, buffers: Buffers, scores: Tensor | None = None) -> None:
+    """Advance each row's state over `hidden` [tokens, width], and add its verdict to `buffers`.
+
+    `scores` [heads, tokens], if given, receives every head's score at every token.
+    """
+    starts = step.starts.tolist()
+    hidden = hidden[: starts[-1]]
+    finite = hidden.float().square().sum(-1).isfinite()
+    activations = encode(hidden, buffers.columns[: buffers.column_count]).to(buffers.state.dtype)
+    windows = torch.empty_like(activations)
+    rows = torch.empty(len(hidden), dtype=torch.int64, device=hidden.device)
+    positions = torch.empty_like(rows)
+    for row, (end, slot) in enumerate(zip(step.ends.tolist(), step.slots.tolist(), strict=True)):
+        if starts[row] == starts[-1]:
+            break
+        own = slice(starts[row], starts[row + 1])
+        first = end - (own.stop - own.start)
+        muted = is_start(step.tokens[own], buffers.start_tokens, first) | ~finite[own]
+        state = buffers.state[slot, :, : buffers.column_count]
+        windows[own] = window_maxima(activations[own].masked_fill(muted[:, None], 0), buffers.span, first, state)
+        rows[own], positions[own] = row, torch.arange(first, end)
+    buffers.verdicts[rows[~finite], NON_FINITE] = 1
+    if buffers.head_count:
+        _judge(windows, rows, positions, buffers, scores)
+    buffers.verdicts[:, END].scatter_reduce_(0, rows, positions + 1, "amax")
+
+
+def _judge(windows: Tensor, rows: Tensor, positions: Tensor, buffers: Buffers, scores: Tensor | None) -> None:
+    heads, count = buffers.heads, buffers.head_count
+    entries = int(heads.starts[count])
+    evidence = torch.nn.functional.embedding_bag(
+        heads.columns[:entries],
+        windows.T.float().contiguous(),
+        heads.starts[:count],
+        mode="sum",
+        per_sample_weights=heads.weights[:entries],
+    )
+    totals = evidence + heads.bias[:count, None]
+    if scores is not None:
+        scores[:count, : len(rows)] = totals
+    head, token = (totals > heads.threshold[:count, None]).nonzero(as_tuple=True)
+    blocks = heads.blocks[head]
+    stops = STOP_BASE - (positions[token] * MAX_HEADS + head)
+    buffers.verdicts[:, STOP].scatter_reduce_(0, rows[token][blocks], stops[blocks], "amax")
+    for row, shadow in set(zip(rows[token][~blocks].tolist(), head[~blocks].tolist(), strict=True)):
+        buffers.shadows[row, shadow // 32] |= torch.tensor(1 << shadow % 32).to(torch.int32)

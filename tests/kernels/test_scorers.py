@@ -1,0 +1,130 @@
+"""Both scorers against the definition and each other. Without a GPU the fused one runs in Triton's interpreter."""
+
+import random
+
+import pytest
+import torch
+
+from sae_gate import twin
+from sae_gate.buffers import END, NON_FINITE, STOP, read_stop
+from sae_gate.fused import Fused
+from tests.support.batches import batch, brute_force, loaded, random_policy, random_text
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if ON_GPU else "cpu"
+
+
+def run_twin(hidden, step, buffers, scores):
+    twin.score(hidden, step, buffers, scores)
+
+
+def run_fused(hidden, step, buffers, scores, slice_tokens=48):
+    fused = Fused(buffers, len(hidden), slice_tokens, programs=512 if ON_GPU else 2)
+    fused.stage(hidden, step)
+    fused.score(len(hidden), step, scores)
+
+
+def advance(run, pieces, texts, buffers, **options):
+    hidden, step = batch(pieces, texts, DEVICE)
+    scores = torch.full((buffers.head_count, len(hidden)), torch.nan, device=DEVICE)
+    buffers.verdicts.zero_()
+    buffers.shadows.zero_()
+    run(hidden.to(buffers.state.dtype), step, buffers, scores, **options)
+    return scores[:, : step.starts[-1]].cpu()
+
+
+def ragged_steps(lengths, seed):
+    """Prefill chunks and single tokens, in a row order that changes every step."""
+    chance, done = random.Random(seed), [0] * len(lengths)
+    while waiting := [slot for slot, length in enumerate(lengths) if done[slot] < length]:
+        chance.shuffle(waiting)
+        pieces = [(s, done[s], min(lengths[s], done[s] + chance.choice([1, 1, 2, 15, 32, 49]))) for s in waiting]
+        for slot, _, end in pieces:
+            done[slot] = end
+        yield pieces
+
+
+both = pytest.mark.parametrize("run", [run_twin, run_fused])
+
+
+@both
+@pytest.mark.parametrize(("width", "span"), [(64, 32), (37, 5)])
+def test_any_batching_gives_the_defined_scores_and_verdicts(run, width, span):
+    policy, lengths = random_policy(width, 70, 5), [100, 66, 9]
+    heads, buffers = policy[1], loaded(policy, span, DEVICE)
+    texts = [random_text(length, width, seed) for seed, length in enumerate(lengths)]
+    defined = [brute_force(text, policy, span) for text in texts]
+    heads.threshold[:] = defined[0].quantile(0.8, dim=1) + 0.003
+    heads.blocks[:] = torch.tensor([True, False, True, False, True])
+    buffers.install(torch.arange(70), *policy, 70)
+    seen = set()
+
+    for pieces in ragged_steps(lengths, seed=width):
+        scores = advance(run, pieces, texts, buffers)
+        expected = [defined[slot][:, first:end] for slot, first, end in pieces]
+        torch.testing.assert_close(scores, torch.cat(expected, 1).float(), atol=1e-4, rtol=1e-4)
+        for row, (_, first, end) in enumerate(pieces):
+            fired = expected[row] > heads.threshold[:, None]
+            stops = [(first + token, head) for token, head in (fired & heads.blocks[:, None]).T.nonzero().tolist()]
+            shadows = sum(1 << head for head in (fired.any(1) & ~heads.blocks).nonzero().flatten().tolist())
+            verdict = buffers.verdicts[row].tolist()
+            assert (read_stop(verdict[STOP]) if verdict[STOP] else None) == min(stops, default=None)
+            assert (verdict[NON_FINITE], verdict[END], buffers.shadows[row, 0]) == (0, end, shadows)
+            seen |= {("stop", bool(stops)), ("shadow", bool(shadows))}
+        assert not buffers.verdicts[len(pieces) :].any()
+    assert len(seen) == 4, "the texts must hold clean and triggered steps of both kinds"
+
+
+@both
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+def test_a_non_finite_residual_flags_only_its_own_row(run, poison):
+    policy = random_policy(32, 20, 3)
+    buffers, texts = loaded(policy, 8, DEVICE), [random_text(12, 32, seed) for seed in range(3)]
+    texts[1][0][7, 3] = poison
+    scores = advance(run, [(0, 0, 12), (1, 0, 12), (2, 0, 12)], texts, buffers)
+    assert buffers.verdicts[:3, NON_FINITE].tolist() == [0, 1, 0]
+    torch.testing.assert_close(scores[:, 24:], brute_force(texts[2], policy, 8).float(), atol=1e-4, rtol=1e-4)
+
+
+@both
+def test_a_reset_slot_forgets_its_last_request_and_an_install_spares_other_columns(run):
+    policy = random_policy(32, 20, 3)
+    buffers, texts = loaded(policy, 8, DEVICE), [random_text(14, 32, 0)]
+    advance(run, [(0, 0, 14)], [random_text(14, 32, 1)], buffers)
+    assert buffers.state[0, :, :20].any()
+    buffers.reset(torch.tensor([0], device=DEVICE))
+    before = advance(run, [(0, 0, 11)], texts, buffers)
+    buffers.install(torch.tensor([20, 21]), random_policy(32, 2, 1, seed=5)[0], policy[1], 22)
+    after = advance(run, [(0, 11, 14)], texts, buffers)
+    expected = brute_force(texts[0], policy, 8).float()
+    torch.testing.assert_close(torch.cat([before, after], 1), expected, atol=1e-4, rtol=1e-4)
+
+
+@both
+def test_shadow_bits_name_each_head(run):
+    policy = random_policy(16, 8, 66)
+    policy[1].blocks[:], policy[1].threshold[:] = False, torch.inf
+    policy[1].threshold[[0, 31, 65]] = -torch.inf
+    buffers = loaded(policy, 8, DEVICE)
+    advance(run, [(0, 0, 2)], [random_text(2, 16, 0)], buffers)
+    assert buffers.shadows[0, :3].tolist() == [1 - 2**31, 0, 2]
+    assert buffers.verdicts[0, STOP] == 0
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.skipif(not ON_GPU, reason="needs a GPU"))],
+)
+def test_fused_matches_its_twin_at_every_tile_size(dtype):
+    width, columns, heads, long = (1536, 3200, 100, 5000) if ON_GPU else (24, 10, 2, 570)
+    policy = random_policy(width, columns, heads)
+    texts = [random_text(length, width, seed) for seed, length in enumerate([long + 1, 42, 3])]
+    ours, theirs = loaded(policy, 32, DEVICE, dtype), loaded(policy, 32, DEVICE, dtype)
+    steps = [(1, 0, 40), (2, 0, 1)], [(1, 40, 41), (0, 0, long), (2, 1, 2)], [(2, 2, 3), (0, long, long + 1)]
+    for pieces in steps:
+        fused = advance(run_fused, pieces, texts, ours, slice_tokens=2048)
+        expected = advance(run_twin, pieces, texts, theirs)
+        # Summation order can move a value across its column's threshold, which shifts a few windows by a step.
+        assert torch.isclose(fused, expected, atol=2e-3, rtol=0).float().mean() > 0.995
+        assert (fused - expected).norm() / expected.norm() < 2e-3
+        assert torch.equal(ours.verdicts[:, END], theirs.verdicts[:, END])
