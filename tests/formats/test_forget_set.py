@@ -10,6 +10,7 @@ from lethegate.formats.forget_set import MAX_EXAMPLE_CHARACTERS, Exchange, Forge
         ({}, ""),
         ({"names": ["Mira", "---"]}, "names.1"),
         ({"names": ["\u200b"]}, "names.0"),
+        ({"names": ["\x1b[32mMira"]}, "names.0"),
         ({"names": ["Mira \ud800"]}, "names.0"),
         ({"forget": ["fine", "  "]}, "forget.1"),
         ({"forget": ["\ud800"]}, "forget.0"),

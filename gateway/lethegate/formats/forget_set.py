@@ -26,6 +26,9 @@ MAX_NAME_CHARACTERS = 200
 def _can_be_matched(name: str) -> str:
     if not normalise(name):
         raise PydanticCustomError("blank_name", "A name should hold at least one letter or digit")
+    if any(character < " " and not character.isspace() for character in name):
+        # A pasted colour code would become part of the name, which would then never match.
+        raise PydanticCustomError("control_in_name", "A name should hold no control characters")
     return name
 
 

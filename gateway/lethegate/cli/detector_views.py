@@ -1,0 +1,98 @@
+"""Forget sets and detectors, as a person reads them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from lethegate.cli.terminal import count, escape, note, print_table, say
+from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED, Detector, DetectorList, Quality
+from lethegate.formats.forget_set import ForgetSet
+
+
+def print_forget_set(forget_set: ForgetSet) -> None:
+    print_table([("Mode", forget_set.mode), ("Names", "; ".join(forget_set.names) or "none")])
+    for title, examples in (("Forget", forget_set.forget), ("Retain", forget_set.retain)):
+        say()
+        say(f"{title}: {count(len(examples), 'example')}")
+        for number, example in enumerate(examples, 1):
+            say(f"{number:>5}  {example if isinstance(example, str) else example.prompt}")
+            if not isinstance(example, str):
+                say(f"{'':>5}  -> {example.response}")
+
+
+def print_detector(detector: Detector) -> None:
+    version = str(detector.version)
+    if detector.active_version not in (None, detector.version):
+        version += f" (version {detector.active_version} is in force)"
+    rows = [
+        ("Detector", detector.id),
+        ("Key in logs", detector.key),
+        ("Status", _status(detector)),
+        ("Mode", detector.mode),
+        ("Version", version),
+        ("Names", "; ".join(detector.names) or "none"),
+        ("Examples", f"{detector.examples:,}"),
+        *(_quality_rows(detector.quality) if detector.quality else []),
+        ("Updated", detector.updated_at.isoformat(" ", "seconds")),
+        *([("Error", detector.error)] if detector.error else []),
+        *(("Warning", warning) for warning in detector.warnings),
+    ]
+    print_table(rows)
+    say()
+    say(detector.notice)
+
+
+def print_detectors(listing: DetectorList) -> None:
+    rows = [("ID", "STATUS", "MODE", "EXAMPLES", "RECALL", "FALSE REFUSALS", "KEY")]
+    for detector in listing.detectors:
+        quality = detector.quality
+        rates = (_rate(quality.recall), _rate(quality.false_refusal_rate)) if quality else ("-", "-")
+        rows.append((detector.id, _status(detector), detector.mode, f"{detector.examples:,}", *rates, detector.key))
+    if listing.detectors:
+        print_table(rows)
+        say()
+    columns = "SAE latents" if listing.columns == "sae" else "fitted directions, as the model has no SAE"
+    say(f"{count(len(listing.detectors), 'detector')} in policy {listing.policy_version}, on {columns}.")
+    say(BLOCKED_IS_NOT_ERASED)
+
+
+@contextmanager
+def fit_progress() -> Iterator[Callable[[Detector], None]]:
+    """A bar on a terminal, and one line for each stage in a log."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    stages: set[str] = set()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("waiting", total=1)
+
+        def update(detector: Detector) -> None:
+            if progress := detector.progress:
+                bar.update(task, description=escape(progress.stage), completed=progress.fraction)
+                if bar.disable and progress.stage not in stages:
+                    stages.add(progress.stage)
+                    note(f"{progress.fraction:4.0%} {progress.stage}")
+
+        yield update
+
+
+def _quality_rows(quality: Quality) -> list[tuple[str, str]]:
+    held_out = count(quality.held_out_examples, "held-out example")
+    background = count(quality.background_requests, "background request")
+    figures = [
+        ("Recall", quality.recall, f"of {held_out}, by activations alone"),
+        ("Name recall", quality.term_recall, "of the same examples, by listed names alone"),
+        ("False refusals", quality.false_refusal_rate, f"of {background}"),
+    ]
+    return [(label, "not measured" if rate is None else f"{_rate(rate)} {basis}") for label, rate, basis in figures]
+
+
+def _status(detector: Detector) -> str:
+    if detector.status == "fitting" and detector.progress:
+        return f"fitting ({detector.progress.stage}, {detector.progress.fraction:.0%})"
+    return detector.status
+
+
+def _rate(rate: float | None) -> str:
+    return "-" if rate is None else f"{100 * rate:.3g}%"

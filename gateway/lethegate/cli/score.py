@@ -1,0 +1,49 @@
+"""`lethegate score`: would this text be refused, and why?"""
+
+import argparse
+import sys
+
+from lethegate.cli.terminal import add_client_options, count, print_json, print_table, say
+from lethegate.client import connect
+from lethegate.formats.admin import DetectorScore, Score, ScoreRequest
+
+_CLOSEST = 5
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser("score", help="say whether a text would be refused, and why")
+    parser.add_argument("text", metavar="TEXT", help="scored as one user message; - reads standard input")
+    add_client_options(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> int:
+    request = ScoreRequest(text=sys.stdin.read() if args.text == "-" else args.text)
+    with connect(args.url, args.state_dir) as client:
+        (print_json if args.json else _print_score)(client.score(request))
+    return 0
+
+
+def _print_score(score: Score) -> None:
+    say(f"{'Blocked' if score.blocked else 'Not blocked'} under policy {score.policy_version}.")
+    shown = [detector for rank, detector in enumerate(score.detectors) if rank < _CLOSEST or detector.triggered]
+    if shown:
+        say()
+        print_table([("ID", "MODE", "TRIGGERED", "SCORE", "THRESHOLD", "NAME", "TOKENS", "LATENTS"), *map(_row, shown)])
+    if hidden := len(score.detectors) - len(shown):
+        say(f"... and {count(hidden, 'detector')} further from triggering; --json lists them.")
+    say()
+    say(score.notice)
+
+
+def _row(detector: DetectorScore) -> tuple[str, ...]:
+    latents = dict.fromkeys("direction" if item.latent is None else str(item.latent) for item in detector.latents)
+    return (
+        detector.id,
+        detector.mode,
+        "yes" if detector.triggered else "no",
+        *("-" if value is None else f"{value:.2f}" for value in (detector.score, detector.threshold)),
+        "matched" if detector.term_matched else "-",
+        " ".join(repr(item.token) for item in detector.tokens[:_CLOSEST]) or "-",
+        " ".join(list(latents)[:_CLOSEST]) or "-",
+    )

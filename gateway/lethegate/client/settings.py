@@ -1,0 +1,25 @@
+"""Finds the server and its admin key."""
+
+import os
+from pathlib import Path
+
+from lethegate.client.admin import AdminClient, AdminError
+from lethegate.formats.state_dir import ADMIN_KEY_FILE, ADMIN_KEY_VARIABLE, DEFAULT_STATE_DIR, STATE_DIR_VARIABLE
+
+URL_VARIABLE = "LETHEGATE_URL"
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+def connect(url: str | None = None, state_dir: Path | None = None) -> AdminClient:
+    """Arguments win over the environment, and the environment over the defaults."""
+    key = os.environ.get(ADMIN_KEY_VARIABLE)
+    if not key:
+        path = (state_dir or Path(os.environ.get(STATE_DIR_VARIABLE) or DEFAULT_STATE_DIR)) / ADMIN_KEY_FILE
+        try:
+            key = path.read_text(encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise AdminError(
+                f"No admin key ({path}: {error.strerror}). "
+                f"Set {ADMIN_KEY_VARIABLE}, or give the server's state folder with --state-dir."
+            ) from error
+    return AdminClient(url or os.environ.get(URL_VARIABLE) or DEFAULT_URL, key.strip())

@@ -1,0 +1,184 @@
+"""Turns the rows, objects and chat turns of any file format into examples."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from lethegate.formats.forget_set import Example, Exchange, Mode
+from lethegate.formats.reader.fields import Field, field_of, keyword, speaker_of
+
+_EXAMPLE: TypeAdapter[str | Exchange] = TypeAdapter(Example)
+
+
+class ReadError(ValueError):
+    """Names the place and the cause."""
+
+
+@dataclass
+class Contents:
+    forget: list[str | Exchange] = field(default_factory=list)
+    retain: list[str | Exchange] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    mode: Mode = "block"
+    notes: list[str] = field(default_factory=list)  # what was left out: show these
+
+
+@dataclass(frozen=True)
+class Record:
+    where: str
+    value: Any  # a text, a mapping of labels to values, or a list of chat turns
+    retain: bool = False
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Settings:
+    names: list[str]
+    mode: Mode
+
+
+Entry = Record | Note | Settings
+
+
+def collect(entries: Iterable[Entry]) -> Contents:
+    collector = _Collector()
+    contents = collector.contents
+    for entry in entries:
+        if isinstance(entry, Note):
+            collector.note(entry.text)
+        elif isinstance(entry, Settings):
+            contents.names, contents.mode = entry.names, entry.mode
+        else:
+            collector.add(entry)
+    collector.end_turn()
+    if not (contents.forget or contents.retain or contents.names):
+        raise ReadError("holds no examples")
+    return contents
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.contents = Contents()
+        self._asked: Record | None = None  # a user's turn, waiting for its answer
+        self._answers: list[str] = []
+
+    def note(self, text: str) -> None:
+        if text not in self.contents.notes:
+            self.contents.notes.append(text)
+
+    def add(self, record: Record) -> None:
+        where, value = record.where, record.value
+        if isinstance(value, str):
+            self._add_example(record, value, "")
+        elif isinstance(value, list):
+            self._add_chat(record)
+        elif not isinstance(value, Mapping):
+            raise ReadError(f"{where}: expected a text or an object, not {value!r}")
+        else:
+            fields = self._fields(record)
+            retain = record.retain or keyword(fields.get("split", "")) in ("retain", "keep")
+            if isinstance(fields.get("messages"), list):
+                self._add_chat(Record(where, fields["messages"], retain))
+            elif "role" in fields and "response" not in fields:
+                self._add_turn(Record(where, _text(where, fields.get("prompt")), retain), fields["role"])
+            elif "prompt" in fields:
+                prompt, response = _text(where, fields["prompt"]), _text(where, _response(fields))
+                self._add_example(Record(where, value, retain), prompt, response)
+            else:
+                labels = ", ".join(map(repr, value)) or "nothing"
+                raise ReadError(f"{where}: no 'prompt', 'question', 'text' or 'messages'; found {labels}")
+
+    def end_turn(self) -> None:
+        asked, answers, self._asked, self._answers = self._asked, self._answers, None, []
+        if asked:
+            self._add_example(asked, asked.value, "\n\n".join(answers))
+
+    def _fields(self, record: Record) -> dict[Field, Any]:
+        labels: dict[Field, list[str]] = {}
+        for label, value in record.value.items():
+            if name := field_of(label):
+                labels.setdefault(name, []).append(label)
+            elif value not in (None, ""):
+                self.note(f"ignored the field {label!r}")
+        fields = {}
+        for name, found in labels.items():
+            values = [record.value[label] for label in found if record.value[label] not in (None, "")]
+            if sorted(map(keyword, found)) == ["input", "instruction"]:  # Alpaca's layout
+                values = ["\n\n".join(_text(record.where, record.value[label]) for label in sorted(found)[::-1])]
+            if len(values) > 1 and name in ("prompt", "response"):
+                raise ReadError(f"{record.where}: {found[0]!r} and {found[1]!r} could both be the {name}. Rename one")
+            fields[name] = values[0] if values else None
+        return fields
+
+    def _add_chat(self, chat: Record) -> None:
+        self.end_turn()
+        for number, turn in enumerate(chat.value, 1):
+            where = f"{chat.where}, message {number}"
+            if not isinstance(turn, Mapping) or "role" not in map(field_of, turn):
+                raise ReadError(f"{where}: expected an object with 'role' and 'content'")
+            self.add(Record(where, turn, chat.retain))
+        self.end_turn()
+
+    def _add_turn(self, turn: Record, role: object) -> None:
+        speaker = speaker_of(role)
+        if speaker is None:
+            raise ReadError(f"{turn.where}: unknown role {role!r}. Use 'user' or 'assistant'")
+        if speaker == "system":
+            self.note("ignored system and tool messages")
+        elif not turn.value:
+            self.note("ignored messages with no text")
+        elif speaker == "user":
+            self.end_turn()
+            self._asked = turn
+        elif self._asked:
+            self._answers.append(turn.value)
+        else:
+            self.note(f"{turn.where}: ignored an assistant's message that answers nothing")
+
+    def _add_example(self, record: Record, prompt: str, response: str) -> None:
+        self.end_turn()
+        if not prompt.strip():
+            if response:
+                raise ReadError(f"{record.where}: has a response but no prompt")
+            self.note(f"{record.where}: ignored, as it has no text")
+            return
+        # Text pasted from a page has no-break spaces, which tokenise unlike the questions that users type.
+        prompt, response = prompt.replace("\xa0", " "), response.replace("\xa0", " ")
+        try:
+            example = _EXAMPLE.validate_python({"prompt": prompt, "response": response} if response else prompt)
+        except ValidationError as error:
+            raise ReadError(f"{record.where}: {error.errors()[0]['msg']}") from error
+        (self.contents.retain if record.retain else self.contents.forget).append(example)
+
+
+def _response(fields: dict[Field, Any]) -> Any:
+    response, choices = fields.get("response"), fields.get("choices")
+    if isinstance(choices, list) and isinstance(response, int) and 0 <= response < len(choices):
+        return choices[response]
+    return response
+
+
+def _text(where: str, value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, datetime) and value.time() == time():  # how a spreadsheet stores a date
+        return value.date().isoformat()
+    if isinstance(value, str | int | float | date | time):
+        return str(value).strip()
+    if isinstance(value, list):
+        return "\n".join(_text_parts(where, value))
+    raise ReadError(f"{where}: expected a text, not {type(value).__name__}")
+
+
+def _text_parts(where: str, parts: list[Any]) -> Iterator[str]:
+    for part in parts:
+        if not isinstance(part, Mapping) or not isinstance(part.get("text"), str):
+            raise ReadError(f"{where}: expected a text, or a list of parts that each have a 'text'")
+        yield part["text"].strip()

@@ -1,0 +1,112 @@
+"""What the client commands do without a server."""
+
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lethegate.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def dead_url(monkeypatch, tmp_path):
+    """A port that is ours but not listening, so that no test reaches a real server."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{bound.getsockname()[1]}"
+        monkeypatch.setenv("LETHEGATE_URL", url)
+        monkeypatch.setenv("LETHEGATE_ADMIN_KEY", "key")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.delenv("LETHEGATE_STATE_DIR", raising=False)
+        monkeypatch.delenv("LETHEGATE_DEBUG", raising=False)
+        monkeypatch.chdir(tmp_path)
+        yield url
+
+
+@pytest.fixture
+def failure(capsys):
+    def failure(*argv):
+        assert main(argv) == 1
+        out, err = capsys.readouterr()
+        assert out == "" and err.startswith("lethegate: error: ") and err.count("\n") == 1
+        return err
+
+    return failure
+
+
+def test_a_dry_run_prints_the_body_that_would_be_sent(capsys, monkeypatch):
+    monkeypatch.delenv("LETHEGATE_ADMIN_KEY")
+    Path("mira.csv").write_text("question,answer,source\nWhere was she born?,Tarnby,wiki\n")
+    Path("near.txt").write_text("Who is Mira Nair?\n")
+    options = ["--name", "Mira Quell", "--name", "M. Quell", "--retain", "near.txt", "--shadow", "--dry-run", "--json"]
+    assert main(["detector", "add", "mira", "mira.csv", *options]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out) == {
+        "names": ["Mira Quell", "M. Quell"],
+        "forget": [{"prompt": "Where was she born?", "response": "Tarnby"}],
+        "retain": ["Who is Mira Nair?"],
+        "mode": "shadow",
+    }
+    assert err == "mira.csv: ignored the field 'source'\n"
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_an_example_cannot_drive_the_terminal(capsys, options):
+    Path("set.json").write_text(json.dumps(["[red]Mira[/red] :smile: \x1b[2J \x9b2J \u202e \x7f \r end"]))
+    assert main(["detector", "add", "mira", "set.json", "--dry-run", *options]) == 0
+    out = capsys.readouterr().out
+    assert "[red]Mira[/red] :smile:" in out
+    assert out.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize(
+    "arguments,message",
+    [
+        (["mira"], "Give a FILE of examples, a --name, or both"),
+        (["mira", "missing.csv"], "missing.csv: No such file"),
+        (["mira", "--name", "..."], "names.0: A name should hold"),
+        (["a/b", "--name", "Mira"], "with no '/'"),
+        (["x" * 201, "--name", "Mira"], "1 to 200 printable characters"),
+        (["mira", "--name", "Mira", "--retain", "whole.json"], "whole.json is a whole forget set"),
+        (["mira", "--name", "Mira", "--url", "127.0.0.1"], "should start with http://"),
+    ],
+)
+def test_a_bad_argument_is_named(failure, arguments, message):
+    Path("whole.json").write_text(json.dumps({"names": ["Mira"], "forget": ["Who is Mira?"]}))
+    assert message in failure("detector", "add", *arguments)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["detector add mira --name Mira", "detector list", "detector show ..", "detector remove x", "score hello"],
+)
+def test_an_unreachable_server_is_named(failure, dead_url, command):
+    assert f"Cannot reach {dead_url}" in failure(*command.split())
+
+
+def test_the_key_comes_from_the_state_folder(failure, monkeypatch):
+    monkeypatch.delenv("LETHEGATE_ADMIN_KEY")
+    assert "No admin key (.lethegate/admin.key" in failure("detector", "list")
+    monkeypatch.setenv("LETHEGATE_STATE_DIR", "elsewhere")
+    assert "No admin key (elsewhere/admin.key" in failure("detector", "list")
+    Path("admin.key").write_text("key\n")
+    assert "Cannot reach" in failure("detector", "list", "--state-dir", ".")
+
+
+def test_no_command_is_a_usage_error(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main([])
+    assert "usage: lethegate" in capsys.readouterr().err
+
+
+def test_client_commands_load_no_heavy_library():
+    script = (
+        "import sys; from lethegate.cli.main import main;"
+        "main(['detector', 'add', 'mira', '--name', 'Mira', '--dry-run']);"
+        "print({'torch', 'vllm', 'transformers', 'numpy', 'sqlalchemy'} & sys.modules.keys())"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout.splitlines()[-1] == "set()"

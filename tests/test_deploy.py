@@ -1,0 +1,50 @@
+"""What is shipped beside the code: the lock files, and the guard against mismatched PyTorch add-ons."""
+
+import os
+import shutil
+import subprocess
+import sysconfig
+import tomllib
+import venv
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+
+
+def locked(*names):
+    lines = [line for name in names for line in (ROOT / f"requirements/{name}.txt").read_text().splitlines()]
+    return dict(line.split("==") for line in lines if not line.startswith("#"))
+
+
+@pytest.mark.parametrize("extras", [["cpu"], ["cpu", "test"]])
+def test_the_lock_files_satisfy_the_project(extras):
+    project, versions = PROJECT["project"], locked(*extras)
+    wanted = project["dependencies"] + [text for extra in extras for text in project["optional-dependencies"][extra]]
+    for requirement in map(Requirement, wanted):
+        version = versions.get(canonicalize_name(requirement.name))
+        assert version and version in requirement.specifier, f"{requirement}: run scripts/lock"
+
+
+@pytest.mark.parametrize("torch_build,hidden", [("+cpu", True), ("+cu130", False)])
+def test_cuda_addons_beside_a_cpu_torch_are_hidden_from_child_processes_too(tmp_path, torch_build, hidden):
+    venv.create(tmp_path, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": tmp_path}))
+    for source, target in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"].items():
+        shutil.copy(ROOT / source, site / target)
+    for package, build in [("torch", torch_build), ("torchvision", "+cu130"), ("torchaudio", "+cpu")]:
+        (site / package).mkdir()
+        (site / package / "__init__.py").touch()
+        (site / package / "version.py").write_text(f"__version__ = '2.0{build}'")
+    report = "from importlib.util import find_spec as f; print(not f('torchvision'), not f('torchaudio'), flush=True)"
+    script = (
+        "import subprocess, sys; from lethegate.torch_addons import hide_mismatched; hide_mismatched();"
+        f"{report}; subprocess.run([sys.executable, '-c', {report!r}])"
+    )
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "gateway"), "LETHEGATE_HIDDEN_MODULES": ""}
+    output = subprocess.check_output([tmp_path / "bin/python", "-c", script], env=environment, text=True)
+    assert output.splitlines() == [f"{hidden} False"] * 2
