@@ -50,7 +50,9 @@ def read_markdown(text: str) -> Iterator[Entry]:
             blocks.append([(line, "A:")])
         elif node.type == "table":
             rows = [row for row in node.walk() if row.type == "tr"]
-            yield from read_table([(f"line {row.map[0] + 1}", list(map(_plain, row))) for row in rows if row.map])
+            yield from read_table(
+                [(f"line {row.map[0] + 1}", list(map(_plain, row.children))) for row in rows if row.map]
+            )
         elif node.type in ("heading", "fence", "code_block", "html_block"):
             yield Note(f"line {line}: ignored, as {'a heading' if node.type == 'heading' else 'code'}")
     yield from _read_blocks([block for block in blocks if block])
