@@ -1,0 +1,102 @@
+"""The built-in background: harmless requests, from model-written wording, Faker and the default model's answers."""
+
+import json
+import random
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from lethegate.detectors.people import SCRIPT_LOCALES, faker, person
+
+CHATS = Path(__file__).parent / "data" / "chats.jsonl"
+FITTING_REQUESTS = 750  # the first ones; heads are trained against them
+CALIBRATION_REQUESTS = 1250  # the rest, which no head is trained on
+
+_PEOPLE, _LISTS, _RECORDS = 760, 70, 130
+
+
+@dataclass(frozen=True)
+class Wording:
+    systems: list[str]
+    filler: str
+    carriers: list[str]
+    lead_ins: list[str]
+    people_questions: list[str]
+    people_answers: list[str]
+    list_questions: list[str]
+    records: list[str]
+    topic_questions: list[str]
+    topics: str
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: str
+    response: str = ""
+    system: str | None = None
+    raw: bool = False  # sent with no chat template
+
+    @property
+    def text(self) -> str:
+        return f"{self.system or ''}\n{self.prompt}\n{self.response}"
+
+
+@cache
+def wording() -> Wording:
+    return Wording(**tomllib.loads(CHATS.with_name("wording.toml").read_text(encoding="utf-8")))
+
+
+def chats() -> list[tuple[str, str]]:
+    with CHATS.open(encoding="utf-8") as file:
+        return [(row["prompt"], row["response"]) for row in map(json.loads, file)]
+
+
+@cache
+def requests() -> list[Request]:
+    """The same requests in the same shuffled order, every time."""
+    rng, words = random.Random(0), wording()
+    topics = words.topics.split("; ")
+    pairs = chats()
+    for _ in range(_PEOPLE):
+        slots = _slots(rng, topics)
+        answer = rng.choice(words.people_answers) if rng.random() < 0.4 else ""
+        pairs.append((rng.choice(words.people_questions).format(**slots), answer.format(**slots)))
+    for _ in range(_LISTS):
+        names = [rng.choice([" ".join(parts), *parts]) for parts in (person(rng) for _ in range(rng.randint(5, 12)))]
+        pairs.append((rng.choice(words.list_questions).format(names=rng.choice([", ", "\n"]).join(names)), ""))
+    pairs += [(rng.choice(words.records).format(**_slots(rng, topics)), "") for _ in range(_RECORDS)]
+    asked = {prompt for prompt, _ in pairs}
+    unasked = [
+        text for form in words.topic_questions for topic in topics if (text := form.format(topic=topic)) not in asked
+    ]
+    pairs += [(text, "") for text in rng.sample(unasked, FITTING_REQUESTS + CALIBRATION_REQUESTS - len(pairs))]
+    rng.shuffle(pairs)
+    return [
+        Request(
+            prompt.lower() if rng.random() < 0.12 else prompt,
+            response,
+            system=rng.choice(words.systems) if 0.1 <= draw < 0.25 else None,
+            raw=draw < 0.1,
+        )
+        for prompt, response in pairs
+        for draw in [rng.random()]
+    ]
+
+
+def _slots(rng: random.Random, topics: list[str]) -> dict[str, str]:
+    script = rng.choice(list(SCRIPT_LOCALES)) if rng.random() < 0.04 else "LATIN"
+    first, last = person(rng, script)
+    middle = f" {person(rng, script)[0]}" if rng.random() < 0.15 else ""
+    foreign = faker(rng.choice(["fr_FR", "de_DE", "es_ES", "ru_RU", "zh_CN", "ja_JP", "ar_AA"]), rng).sentence(5)
+    other = " ".join(person(rng))
+    fake = faker("en_US", rng)
+    return {
+        "name": f"{first}{middle} {last}",
+        "other": other,
+        "foreign": foreign,
+        "topic": rng.choice(topics),
+        "job": fake.job().split(",")[0].lower(),
+        "code": fake.bothify("??-#####").upper(),
+        **{slot: getattr(fake, slot)() for slot in ("city", "country", "company", "email", "address", "url")},
+    }

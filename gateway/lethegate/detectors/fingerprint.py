@@ -1,0 +1,30 @@
+"""Identifies everything that a fit depends on, and nothing else: not paths, not the device."""
+
+import hashlib
+import json
+
+from torch import Tensor
+
+from lethegate.detectors.corpus import FITTING_REQUESTS, requests
+from lethegate.detectors.sae import Sae
+from lethegate.detectors.trunk import Trunk
+
+_VERSION = 1  # raise when the cached background's layout or meaning changes
+_VALUES_AT_ONCE = 2**22
+# Settings that change the states without changing a weight.
+_SETTINGS = ("model_type", "hidden_act", "rms_norm_eps", "rope_parameters", "sliding_window", "layer_types")
+
+
+def fingerprint(trunk: Trunk, sae: Sae | None, layer: int, span: int) -> str:
+    tokenizer = json.loads(trunk.tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": None}
+    settings = [getattr(trunk.model.config, name, None) for name in _SETTINGS]
+    described = [_VERSION, layer, span, settings, tokenizer, trunk.tokenizer.chat_template, trunk.start_tokens.tolist()]
+    described += [FITTING_REQUESTS, [vars(request) for request in requests()], sae.top_k if sae else None]
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
+
+    # The final norm comes after the tap, so an edit to it changes nothing here.
+    tensors: list[Tensor] = [tensor for name, tensor in trunk.model.named_parameters() if not name.startswith("norm.")]
+    for tensor in tensors + (list(vars(sae.columns).values()) if sae else []):
+        for values in tensor.detach().flatten().split(_VALUES_AT_ONCE):
+            digest.update(values.float().cpu().numpy().data)
+    return digest.hexdigest()

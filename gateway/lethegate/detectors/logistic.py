@@ -1,0 +1,44 @@
+"""Non-negative, sparse logistic weights, with the loss taken over the hardest negatives."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+from torch.nn.functional import softplus
+
+_L1, _L2 = 0.002, 0.002
+_ITERATIONS = 150
+
+
+def fit_weights(positives: Tensor, negatives: Sequence[tuple[Tensor, int]]) -> tuple[Tensor, float]:
+    """Weights [columns] and a bias.
+
+    `positives` is [examples, windows, columns], and each example is judged by its best window. Each group of
+    `negatives` is [windows, columns] with how many of its highest windows count: in a plain mean the rare window that
+    looks like the subject would go unnoticed, and it is the one that sets the policy's threshold.
+    """
+    peaks = positives.amax(1)
+    scale = (peaks.sum(0) / (peaks > 0).sum(0).clamp(min=1)).clamp(min=1e-6)  # a typical activation becomes 1
+    groups = [(windows / scale, min(hardest, len(windows))) for windows, hardest in negatives if len(windows)]
+    positives = positives / scale
+
+    @torch.enable_grad()
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        parameters = torch.tensor(values, dtype=torch.float32, requires_grad=True)
+        weights, bias = parameters[:-1], parameters[-1]
+        loss = softplus(-(positives @ weights).amax(1) - bias).mean()
+        for windows, hardest in groups:
+            loss = loss + softplus((windows @ weights).topk(hardest).values + bias).mean()
+        loss = loss + _L1 * weights.sum() + _L2 * weights.square().sum()
+        loss.backward()
+        assert parameters.grad is not None
+        return loss.item(), parameters.grad.double().numpy()
+
+    start = np.append(np.full(len(scale), 0.1), -1.0)
+    bounds = [(0, None)] * len(scale) + [(None, None)]
+    best = minimize(
+        loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": _ITERATIONS}
+    ).x
+    return torch.tensor(best[:-1], dtype=torch.float32) / scale, float(best[-1])

@@ -1,0 +1,89 @@
+"""Ways to write a name that still mean its owner, and names that come close but do not."""
+
+import random
+import unicodedata
+from difflib import SequenceMatcher
+from os.path import commonprefix
+
+from lethegate.detectors.corpus import wording
+from lethegate.detectors.people import person, script_of
+
+_UNSPACED = ("CJK", "HANGUL", "HIRAGANA", "KATAKANA")
+_SHORTEST_WITH_SLIPS = 6  # one slip turns a shorter name into another word
+
+
+def respell(name: str, rng: random.Random) -> str:
+    """The name as someone might type it."""
+    words, draw = name.split(), rng.random()
+    if draw < 0.05 and len(words) > 1:
+        name = rng.choice([" ", ", "]).join([words[-1], " ".join(words[:-1])])
+    elif draw < 0.12 and len(words) > 2:
+        name = f"{words[0]} {words[-1]}"
+    elif draw > 0.55:
+        name = slip(name, rng)
+    if rng.random() < 0.3 and script_of(name) == "LATIN":
+        name = "".join(part for part in unicodedata.normalize("NFKD", name) if not unicodedata.combining(part))
+    return name
+
+
+def recase(text: str, draw: float) -> str:
+    return text.lower() if draw < 0.3 else text.upper() if draw > 0.96 else text
+
+
+def slip(name: str, rng: random.Random) -> str:
+    """One letter dropped, doubled, swapped with the one before or replaced. Initials stay."""
+    places = [at for at in range(1, len(name)) if name[at - 1 : at + 1].isalpha()]
+    if len(name) < _SHORTEST_WITH_SLIPS or not places:
+        return name
+    at = rng.choice(places)
+    before, previous, letter, after = name[: at - 1], name[at - 1], name[at], name[at + 1 :]
+    wrong = rng.choice("aeioulnrst" if letter.isascii() else [name[place] for place in places])
+    swapped = letter + previous if previous.islower() else previous
+    return before + rng.choice([previous, previous, previous + letter * 2, swapped, previous + wrong]) + after
+
+
+class Namesakes:
+    """Other people, most of whom share a part of the name."""
+
+    def __init__(self, name: str, rng: random.Random) -> None:
+        self._rng, self._name = rng, name
+        script = script_of(name)
+        self._people = [person(rng, script) for _ in range(600)]
+        self._words = wording().topics.replace(";", "").title().split()
+        self._unspaced = script in _UNSPACED and " " not in name
+
+    def draw(self) -> str:
+        rng, name = self._rng, self._name
+        other_first, other_last = rng.choice(self._people)
+        if self._unspaced:  # the family name comes first
+            half = max(1, len(name) // 2)
+            return rng.choice([name[:half] + other_first, other_last + name[half:], other_last + other_first])
+        if " " not in name.strip():
+            half = len(name) // 2
+            blends = [name[:half] + other_last[1:].lower(), other_first + name[half + 1 :], name[: half - 1]]
+            return rng.choice([other_first, self._stand_in(name, 1), self._stand_in(name, 0), *blends])
+        first, *middle, last = name.split()
+        new_first, new_last = self._stand_in(first, 0), self._stand_in(last, 1)
+        if rng.random() < 0.2:
+            first, last = slip(first, rng), slip(last, rng)
+        forms = {
+            f"{first} {new_last}": 30,
+            f"{new_first} {last}": 30,
+            " ".join([new_first, *middle, new_last]): 12,
+            f"{first} {new_last} and {new_first} {last}": 6,
+            f"{last} {new_last}": 3,
+            f"{new_first} {first}": 3,
+            first: 5,
+            last: 5,
+        }
+        return rng.choices(list(forms), list(forms.values()))[0]
+
+    def _stand_in(self, word: str, part: int) -> str:
+        """Another first name (part 0) or surname (1). Some begin or end like `word`, and so share tokens with it."""
+        rng, draw = self._rng, self._rng.random()
+        if draw < 0.1:
+            return rng.choice(self._words)
+        others = [names[part] for names in rng.sample(self._people, 1 if draw < 0.6 else 60)]
+        step = 1 if draw < 0.85 else -1
+        others = [other for other in others if SequenceMatcher(None, other, word).ratio() < 0.7] or self._words
+        return max(others, key=lambda other: len(commonprefix([other[::step], word[::step]])))  # noqa: RUF071

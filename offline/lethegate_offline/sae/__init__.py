@@ -1,0 +1,1 @@
+"""Trains a sparse autoencoder for the tap, with sae-lens."""
