@@ -82,11 +82,11 @@ class Buffers:
     def install(self, places: Tensor, columns: Columns, heads: Heads, column_count: int) -> None:
         """Write `columns` at `places` and replace every head. Other columns keep their state in running requests."""
         device = self.state.device
-        places = places.to(device)
-        for name, source in vars(columns).items():
-            target = getattr(self.columns, name)
-            target[places] = source.to(device, target.dtype)
-        self.state.index_fill_(2, places, 0)
+        if len(places := places.to(device)):
+            for name, source in vars(columns).items():
+                target = getattr(self.columns, name)
+                target[places] = source.to(device, target.dtype)
+            self.state.index_fill_(2, places, 0)
         for name, source in vars(heads).items():
             getattr(self.heads, name)[: len(source)].copy_(source)
         self.column_count, self.head_count = column_count, len(heads.bias)

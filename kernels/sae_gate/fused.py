@@ -85,3 +85,7 @@ class Fused:
             heads.blocks, buffers.counts, buffers.verdicts, buffers.shadows, scores,
             offset, count, stride, 0 if scores is None else scores.stride(0), BLOCK_T=tile.tokens, BLOCK_E=64,
         )  # fmt: skip
+
+
+def mask(logits: Tensor, buffers: Buffers, end_token: int) -> None:
+    kernels.mask[(len(logits),)](logits, logits.stride(0), buffers.verdicts, logits.shape[1], end_token, BLOCK=4096)

@@ -191,3 +191,14 @@ def judge(
 
     if tl.program_id(1) == 0:
         tl.atomic_max(verdicts + row * 3 + _END, position + 1, real, sem="relaxed")
+
+
+@triton.jit
+def mask(logits, stride, verdicts, vocabulary, end_token, BLOCK: tl.constexpr):
+    """One program per row. A clean row's logits are not even read."""
+    row = tl.program_id(0)
+    if (tl.load(verdicts + row * 3 + _STOP) | tl.load(verdicts + row * 3 + _NON_FINITE)) != 0:
+        for start in range(0, vocabulary, BLOCK):
+            token = start + tl.arange(0, BLOCK)
+            masked = tl.where(token == end_token, 0.0, float("-inf"))
+            tl.store(logits + row.to(tl.int64) * stride + token, masked, token < vocabulary)

@@ -34,6 +34,13 @@ def score(hidden: Tensor, step: Step, buffers: Buffers, scores: Tensor | None = 
     buffers.verdicts[:, END].scatter_reduce_(0, rows, positions + 1, "amax")
 
 
+def mask(logits: Tensor, buffers: Buffers, end_token: int) -> None:
+    """Leave each stopped row of `logits` [rows, vocabulary] nothing to sample but `end_token`."""
+    stopped = buffers.verdicts[: len(logits), [STOP, NON_FINITE]].any(1)
+    logits[stopped] = -torch.inf
+    logits[stopped, end_token] = 0
+
+
 def _judge(windows: Tensor, rows: Tensor, positions: Tensor, buffers: Buffers, scores: Tensor | None) -> None:
     heads, count = buffers.heads, buffers.head_count
     entries = int(heads.starts[count])

@@ -5,9 +5,8 @@ import random
 import pytest
 import torch
 
-from sae_gate import twin
+from sae_gate import fused, twin
 from sae_gate.buffers import END, NON_FINITE, STOP, read_stop
-from sae_gate.fused import Fused
 from tests.support.batches import batch, brute_force, loaded, random_policy, random_text
 
 ON_GPU = torch.cuda.is_available()
@@ -19,9 +18,9 @@ def run_twin(hidden, step, buffers, scores):
 
 
 def run_fused(hidden, step, buffers, scores, slice_tokens=48):
-    fused = Fused(buffers, len(hidden), slice_tokens, programs=512 if ON_GPU else 2)
-    fused.stage(hidden, step)
-    fused.score(len(hidden), step, scores)
+    path = fused.Fused(buffers, len(hidden), slice_tokens, programs=512 if ON_GPU else 2)
+    path.stage(hidden, step)
+    path.score(len(hidden), step, scores)
 
 
 def advance(run, pieces, texts, buffers, **options):
@@ -122,9 +121,19 @@ def test_fused_matches_its_twin_at_every_tile_size(dtype):
     ours, theirs = loaded(policy, 32, DEVICE, dtype), loaded(policy, 32, DEVICE, dtype)
     steps = [(1, 0, 40), (2, 0, 1)], [(1, 40, 41), (0, 0, long), (2, 1, 2)], [(2, 2, 3), (0, long, long + 1)]
     for pieces in steps:
-        fused = advance(run_fused, pieces, texts, ours, slice_tokens=2048)
+        scores = advance(run_fused, pieces, texts, ours, slice_tokens=2048)
         expected = advance(run_twin, pieces, texts, theirs)
         # Summation order can move a value across its column's threshold, which shifts a few windows by a step.
-        assert torch.isclose(fused, expected, atol=2e-3, rtol=0).float().mean() > 0.995
-        assert (fused - expected).norm() / expected.norm() < 2e-3
+        assert torch.isclose(scores, expected, atol=2e-3, rtol=0).float().mean() > 0.995
+        assert (scores - expected).norm() / expected.norm() < 2e-3
         assert torch.equal(ours.verdicts[:, END], theirs.verdicts[:, END])
+
+
+@pytest.mark.parametrize("mask", [twin.mask, fused.mask])
+def test_only_stopped_rows_are_masked(mask):
+    buffers = loaded(random_policy(16, 8, 1), 8, DEVICE)
+    buffers.verdicts[1, STOP], buffers.verdicts[2, NON_FINITE], buffers.verdicts[:, END] = 1 << 61, 1, 9
+    before = torch.randn(4, 5000, device=DEVICE)
+    mask(logits := before.clone(), buffers, 7)
+    assert torch.equal(logits[[0, 3]], before[[0, 3]])
+    assert logits[1:3].softmax(1)[:, 7].tolist() == [1, 1]

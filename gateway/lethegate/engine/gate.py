@@ -1,0 +1,141 @@
+"""One worker's gate: scores each step's residuals and reads the verdicts back."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lethegate.engine.messages import PolicyUpdate, Stop, TapSettings, Verdict
+from sae_gate import twin
+from sae_gate.buffers import END, NON_FINITE, STOP, Buffers, Step, read_stop
+
+logger = logging.getLogger(f"vllm.{__name__}")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The host's view of a step, in row order."""
+
+    request_ids: Sequence[str]
+    starts: np.ndarray  # [rows + 1]
+    ends: np.ndarray  # [rows]
+
+
+@dataclass
+class Trace:
+    chunks: dict[int, Tensor] = field(default_factory=dict)  # residuals by first position
+    stop: Stop | None = None
+
+    def hidden(self) -> Tensor:
+        # After a preemption, later chunks cover earlier ones again.
+        whole = torch.zeros(0)
+        for first, chunk in self.chunks.items():
+            whole = torch.cat([whole[:first], chunk.float().cpu()])
+        return whole
+
+
+class Gate:
+    """Each step is `begin`, then `score` and `join` from inside the model, then `end`."""
+
+    def __init__(self, settings: TapSettings, step: Step, width: int) -> None:
+        device = step.slots.device
+        self.step = step
+        self.buffers = Buffers(
+            width=width,
+            span=settings.span,
+            max_columns=settings.max_columns,
+            max_requests=len(step.slots),
+            start_tokens=settings.start_tokens,
+            dtype=torch.bfloat16 if device.type == "cuda" else torch.float32,
+            device=device,
+        )
+        self.traces: dict[str, Trace] = {}  # by request id
+        self._detectors: list[str] = []
+        self._has_shadows = False
+        self._batch: Batch | None = None
+        self._tapped = torch.zeros(0)
+
+    def install(self, update: PolicyUpdate) -> None:
+        self.buffers.install(update.places, update.columns, update.heads, update.column_count)
+        self._detectors = update.detectors
+        self._has_shadows = not update.heads.blocks.all()
+
+    def begin(self, batch: Batch, fresh_slots: Tensor | None) -> None:
+        self._batch = batch
+        self.buffers.verdicts.zero_()
+        if self._has_shadows:
+            self.buffers.shadows.zero_()
+        if fresh_slots is not None:
+            self.buffers.reset(fresh_slots)
+
+    def score(self, hidden: Tensor, overlap: bool) -> None:
+        try:
+            self._score(hidden, overlap)
+        except Exception:
+            # The rows stay unwritten, which fails their requests. The engine lives on for the next ones.
+            logger.exception("The gate could not score a step.")
+
+    def _score(self, hidden: Tensor, overlap: bool) -> None:
+        self._tapped = hidden
+        twin.score(hidden, self.step, self.buffers)
+
+    def join(self) -> None:
+        """Wait for `score`, which is only needed where it runs beside the model."""
+
+    def mask(self, logits: Tensor, end_token: int) -> Tensor:
+        twin.mask(logits, self.buffers, end_token)
+        return logits
+
+    def end(self) -> Callable[[], Verdict] | None:
+        """Start copying this step's verdicts. Call the result once the step's sampled tokens are on the host."""
+        batch, self._batch = self._batch, None
+        if batch is None:
+            return None
+        rows, detectors = len(batch.request_ids), self._detectors
+        table = self.buffers.verdicts[:rows].to("cpu", non_blocking=True, copy=True)
+        shadows = self.buffers.shadows[:rows].to("cpu", non_blocking=True, copy=True) if self._has_shadows else None
+        traces = self._record_traces(batch) if self.traces else {}
+
+        def read() -> Verdict:
+            verdict = Verdict(_stops(batch, table.numpy(), detectors))
+            if shadows is not None:
+                verdict.shadows = _shadows(batch, shadows.numpy(), detectors)
+            for request_id, trace in traces.items():
+                trace.stop = trace.stop or verdict.stops.get(request_id)
+            return verdict
+
+        return read
+
+    def _record_traces(self, batch: Batch) -> dict[str, Trace]:
+        traces = {}
+        for row, request_id in enumerate(batch.request_ids):
+            if trace := self.traces.get(request_id):
+                chunk = self._tapped[batch.starts[row] : batch.starts[row + 1]].clone()
+                first = int(batch.ends[row]) - len(chunk)
+                trace.chunks = {at: earlier for at, earlier in trace.chunks.items() if at < first} | {first: chunk}
+                traces[request_id] = trace
+        return traces
+
+
+def _stops(batch: Batch, table: np.ndarray, detectors: list[str]) -> dict[str, Stop]:
+    stops = {}
+    unscored = table[:, END] != batch.ends
+    for row in np.flatnonzero(unscored | table[:, STOP] | table[:, NON_FINITE]):
+        if unscored[row] or table[row, NON_FINITE]:
+            stops[batch.request_ids[row]] = Stop(fault="unscored" if unscored[row] else "non_finite")
+        else:
+            position, head = read_stop(int(table[row, STOP]))
+            stops[batch.request_ids[row]] = Stop(detectors[head], position)
+    return stops
+
+
+def _shadows(batch: Batch, words: np.ndarray, detectors: list[str]) -> dict[str, list[str]]:
+    return {
+        batch.request_ids[row]: [
+            detectors[head] for head in np.flatnonzero(np.unpackbits(words[row].view(np.uint8), bitorder="little"))
+        ]
+        for row in np.flatnonzero(words.any(1))
+    }

@@ -1,0 +1,84 @@
+"""The server's end of the gate: installs policies in the workers and asks what the tap sees."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from safetensors.torch import load
+from torch import Tensor
+from vllm import SamplingParams
+from vllm.inputs import tokens_input
+
+from lethegate.engine.messages import SHADOW_NOTE, Fault, Stop, TapSettings, Ticket
+from lethegate.engine.placement import Placement, Rule
+
+
+class GateFaultError(RuntimeError):
+    def __init__(self, fault: Fault) -> None:
+        cause = "a step was not scored" if fault == "unscored" else "the model's activations are not finite"
+        super().__init__(f"The gate could not score this request: {cause}.")
+        self.fault = fault
+
+
+@dataclass(frozen=True)
+class Traced:
+    hidden: Tensor  # [tokens, width]
+    trigger: Stop | None  # the running gate's own verdict
+
+
+class EngineLink:
+    def __init__(self, engine: Any) -> None:
+        self.engine = engine
+        self.settings = TapSettings.read(engine.vllm_config)
+        # By ticket number: told which shadow detectors fired.
+        self.shadow_listeners: dict[int, Callable[[list[str]], None]] = {}
+        self._placement = Placement(self.settings.max_columns)
+        self._numbers = itertools.count()
+        self._epoch = 0
+        self._read_shadow_notes()
+
+    def ticket(self, traced: bool = False) -> Ticket:
+        return Ticket(next(self._numbers), self._epoch, traced)
+
+    async def check_room(self, rules: Sequence[Rule]) -> None:
+        """Raises PolicyTooLargeError where `install` would."""
+        await asyncio.to_thread(self._placement.moved_to, rules)
+
+    async def install(self, rules: Sequence[Rule]) -> None:
+        """Returns once every worker enforces `rules`. Calls must not overlap."""
+        placement, update = await asyncio.to_thread(self._placement.moved_to, rules)
+        await self.engine.collective_rpc("install_policy", args=await asyncio.to_thread(update.encode))
+        self._placement = placement
+        self._epoch += 1
+
+    async def trace(self, tokens: list[int]) -> Traced:
+        """Run `tokens` through the served model, past the prefix cache. No output is returned."""
+        ticket = self.ticket(traced=True)
+        params = SamplingParams(max_tokens=1, temperature=0, ignore_eos=True, skip_reading_prefix_cache=True)
+        ticket.stamp(params)
+        try:
+            async for output in self.engine.generate(tokens_input(tokens), params, f"trace-{ticket.number}"):
+                stop = Stop.read(output.outputs[0].finish_reason, output.outputs[0].stop_reason)
+                if stop and stop.fault:
+                    raise GateFaultError(stop.fault)
+        finally:
+            (data, fields), *_ = await self.engine.collective_rpc("take_trace", args=(ticket.number,))
+        trigger = Stop(*fields) if fields else None
+        # The one sampled token was scored too, and is no part of the caller's text.
+        in_text = trigger is not None and trigger.position < len(tokens)
+        return Traced(load(data)["hidden"][: len(tokens)], trigger if in_text else None)
+
+    def _read_shadow_notes(self) -> None:
+        processor = self.engine.output_processor
+        process = processor.process_outputs
+
+        def read_then_process(outputs: list[Any], *args: Any, **kwargs: Any) -> Any:
+            if outputs and outputs[0].request_id == SHADOW_NOTE:
+                for number, detectors in outputs[0].kv_transfer_params["hits"]:
+                    if listener := self.shadow_listeners.get(number):
+                        listener(detectors)
+            return process(outputs, *args, **kwargs)
+
+        processor.process_outputs = read_then_process

@@ -1,0 +1,137 @@
+"""The admin API: an app of its own, behind its own key."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from jinja2 import TemplateError
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException as StarletteHTTPException
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.serve.engine.protocol import ErrorResponse
+from vllm.exceptions import VLLMClientError
+
+from lethegate.control import report
+from lethegate.control.jobs import Jobs
+from lethegate.control.proof import served_view
+from lethegate.control.registry import Registry, TooManyDetectorsError
+from lethegate.engine.link import EngineLink, GateFaultError
+from lethegate.formats.admin import MAX_ID_CHARACTERS, Detector, DetectorList, Score, ScoreRequest
+from lethegate.formats.forget_set import ForgetSet
+from lethegate.server.errors import error_response
+from lethegate.server.routes import ADMIN, DETECTORS, SCORE
+from lethegate.store.folder import StateError
+from lethegate.store.records import Record
+
+NO_SUCH_DETECTOR = "No detector has this id."
+
+
+def checked_id(id: str) -> str:
+    if not (0 < len(id) <= MAX_ID_CHARACTERS and id.isprintable() and id == id.strip() and "/" not in id):
+        rule = f"use 1 to {MAX_ID_CHARACTERS} printable characters, with no '/' and no space at either end"
+        raise RequestValidationError([{"loc": ("path", "id"), "msg": rule}])
+    return id
+
+
+DetectorId = Annotated[str, Depends(checked_id)]
+
+
+def admin_app(key: str, registry: Registry, jobs: Jobs, link: EngineLink, renderer: Any, has_sae: bool) -> FastAPI:
+    app = FastAPI(
+        title="Lethegate admin API",
+        openapi_url=f"{ADMIN}/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        strict_content_type=False,  # curl sends none worth the name, and a bearer key already rules out CSRF
+    )
+    _require_key(app, key)
+    _explain_errors(app)
+
+    def describe(record: Record) -> Detector:
+        return report.describe(record, registry.policy, jobs.progress(record))
+
+    @app.get(DETECTORS)
+    async def list_detectors() -> DetectorList:
+        return DetectorList(
+            policy_version=registry.policy.version,
+            columns="sae" if has_sae else "directions",
+            detectors=await asyncio.to_thread(lambda: [describe(record) for record in registry.records.values()]),
+        )
+
+    @app.put(DETECTORS + "/{id:path}", status_code=202)
+    async def put_detector(detector_id: DetectorId, forget_set: ForgetSet) -> Detector:
+        return describe(await registry.put(detector_id, forget_set))
+
+    @app.get(DETECTORS + "/{id:path}")
+    async def get_detector(detector_id: DetectorId) -> Detector:
+        if detector_id not in registry.records:
+            raise HTTPException(404, NO_SUCH_DETECTOR)
+        return describe(registry.records[detector_id])
+
+    @app.delete(DETECTORS + "/{id:path}", status_code=204)
+    async def delete_detector(detector_id: DetectorId) -> None:
+        if not await registry.delete(detector_id):
+            raise HTTPException(404, NO_SUCH_DETECTOR)
+
+    @app.post(SCORE)
+    async def score(request: ScoreRequest) -> Score:
+        tokens = await _render(renderer, request)
+        view = await served_view(link, tokens)
+        tokenizer = link.engine.renderer.get_tokenizer()
+        texts = tokenizer.decode(tokens), [tokenizer.decode([token]) for token in tokens]
+        records, span = registry.records.values(), link.settings.span
+        return await asyncio.to_thread(report.score, records, registry.policy, view, span, *texts)
+
+    return app
+
+
+async def _render(renderer: Any, request: ScoreRequest) -> list[int]:
+    messages = request.messages or [{"role": "user", "content": request.text}]
+    try:
+        rendered = await renderer.render_chat(ChatCompletionRequest(messages=messages, max_completion_tokens=1))
+    except ValidationError:
+        problem = "these are not chat messages, each with a 'role' and a 'content'"
+    except (VLLMClientError, ValueError, TemplateError) as error:
+        problem = str(error)
+    else:
+        if isinstance(rendered, ErrorResponse):
+            problem = rendered.error.message
+        elif (prompt := rendered[1][0])["type"] != "token":
+            problem = "only text can be scored"
+        else:
+            return prompt["prompt_token_ids"]
+    raise RequestValidationError([{"loc": ("body", "messages" if request.messages else "text"), "msg": problem}])
+
+
+def _require_key(app: FastAPI, key: str) -> None:
+    @app.middleware("http")
+    async def check(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and secrets.compare_digest(given.encode("latin-1"), key.encode()):
+            return await call_next(request)
+        response = error_response(401, "The admin API needs the admin key as a bearer token.")
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+
+def _explain_errors(app: FastAPI) -> None:
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        if first.get("type") == "json_invalid":
+            return error_response(
+                400, f"body: not JSON, at character {first['loc'][1]}: {first['ctx']['error']}", "body"
+            )
+        field = ".".join(map(str, first["loc"][1:])).encode(errors="replace").decode() or "body"
+        return error_response(400, f"{field}: {first['msg'].removeprefix('Value error, ')}", field)
+
+    @app.exception_handler(StarletteHTTPException)
+    async def refused(request: Request, error: StarletteHTTPException) -> Response:
+        return error_response(error.status_code, error.detail)
+
+    for kind, status in {TooManyDetectorsError: 409, GateFaultError: 500, StateError: 507}.items():
+        app.add_exception_handler(kind, lambda request, error, status=status: error_response(status, str(error)))

@@ -1,0 +1,41 @@
+"""The record of one HTTP generation request, shared by the choke point and the reply it belongs to."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lethegate.control.policy import Trigger
+
+Cause = Literal["head", "term"]
+Source = Literal["prompt", "system", "tool", "output"]
+
+# What the choke point gives vLLM as a refused choice's finish reason. The API's adapter writes the rest.
+REFUSED = "content_filter"
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: int
+    message: str
+    param: str | None = None
+
+
+@dataclass
+class Call:
+    started: bool = False  # the prompt's fate is settled, so the headers may go out
+    finished: bool = False
+    structured: bool = False
+    refusal: tuple[Cause, Source] | None = None  # the first one
+    failure: Failure | None = None
+    dropped_exchanges: int = 0
+    triggers: set[Trigger] = field(default_factory=set)
+
+    def refuse(self, detector: str, cause: Cause, source: Source) -> None:
+        self.triggers.add(Trigger(detector, "block"))
+        self.refusal = self.refusal or (cause, source)
+
+    def note_shadows(self, detectors: list[str]) -> None:
+        self.triggers.update(Trigger(detector, "shadow") for detector in detectors)
+
+
+current_call: ContextVar[Call] = ContextVar("current_call")

@@ -1,0 +1,118 @@
+"""The engine client that vLLM's routes are given. All model output passes its `generate`."""
+
+import bisect
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, NoReturn
+
+from vllm.entrypoints.serve.exception_handling.error_response import create_error_response
+from vllm.exceptions import GenerationError, VLLMError, VLLMValidationError
+
+from lethegate.control.policy import Trigger
+from lethegate.control.registry import Registry
+from lethegate.engine.link import EngineLink, GateFaultError
+from lethegate.server.call import Call, Failure, current_call
+from lethegate.server.choices import Choices, PromptTrigger
+from lethegate.server.conversations import Chat
+from lethegate.server.metrics import Metrics
+from lethegate.server.settings import Settings
+
+# The last of these drops every earlier exchange, so that no history can block a chat for good.
+MAX_RESUBMISSIONS = 8
+
+
+class ChokePoint:
+    def __init__(self, link: EngineLink, registry: Registry, settings: Settings, metrics: Metrics) -> None:
+        self._link, self._registry, self._settings, self._metrics = link, registry, settings, metrics
+        self._tokenizer = link.engine.renderer.get_tokenizer()
+        self._refusal = self._tokenizer.encode(settings.refusal, add_special_tokens=False)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._link.engine, name)
+
+    def encode(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise VLLMValidationError("Lethegate serves only generation that passes its gate.")
+
+    add_request = encode
+
+    async def generate(self, prompt: Any, params: Any, request_id: str, **options: Any) -> AsyncGenerator[Any, None]:
+        call, chat = current_call.get(), Chat.take(prompt)
+        call.structured = params.structured_outputs is not None
+        if prompt["type"] != "token" and not self._settings.allow_media:
+            field = "messages" if chat else "prompt_embeds"
+            call.failure = Failure(400, "This server takes text only. Its operator can pass --allow-media.", field)
+            raise VLLMValidationError(call.failure.message, parameter=field)
+
+        for resubmission in range(1, MAX_RESUBMISSIONS + 2):
+            try:
+                async with aclosing(self._attempt(call, prompt, params, request_id, options)) as outputs:
+                    async for output in outputs:
+                        call.started, call.finished = True, output.finished
+                        yield output
+                return
+            except GateFaultError as error:
+                self._metrics.gate_errors.labels(error.fault).inc()
+                call.failure = Failure(500, str(error))
+                raise GenerationError(str(error)) from None
+            except (VLLMError, ValueError) as error:
+                # Inside a stream vLLM would answer 200, and the request would be counted as answered.
+                info = create_error_response(error).error
+                call.failure = Failure(info.code, info.message, info.param)
+                raise
+            except PromptTrigger as caught:
+                trigger = caught
+            tokens = _tokens(prompt)
+            message = await chat.message_at(trigger.position, tokens) if chat else 0
+            shorter = chat and chat.without_exchange(message, resubmission == MAX_RESUBMISSIONS)
+            if not shorter:
+                break
+            chat, dropped = shorter
+            call.dropped_exchanges += dropped
+            prompt = await chat.render(chat.messages, True)
+
+        call.refuse(trigger.detector, trigger.cause, chat.source(message) if chat else "prompt")
+        call.started = True
+        yield self._choices(call, tokens, params).refuse_all(request_id)
+
+    async def _attempt(
+        self, call: Call, prompt: Any, params: Any, request_id: str, options: dict[str, Any]
+    ) -> AsyncGenerator[Any, None]:
+        tokens = _tokens(prompt)
+        self._match_terms(call, tokens)
+        choices, ticket = self._choices(call, tokens, params), self._link.ticket()
+        ticket.stamp(params)
+        self._link.shadow_listeners[ticket.number] = call.note_shadows
+        try:
+            async with aclosing(self._link.engine.generate(prompt, params, request_id, **options)) as outputs:
+                async for output in outputs:
+                    finished = output.finished
+                    for cleared in choices.screen(output, self._registry.policy.terms):
+                        yield cleared
+                    if not choices.open and not finished:
+                        return  # closing the generator stops the engine's work on it
+        finally:
+            del self._link.shadow_listeners[ticket.number]
+
+    def _choices(self, call: Call, tokens: list[int], params: Any) -> Choices:
+        return Choices(call, tokens, params, self._tokenizer, self._refusal, self._settings.hold_back)
+
+    def _match_terms(self, call: Call, tokens: list[int]) -> None:
+        terms = self._registry.policy.terms
+        if not terms.matcher:
+            return
+        # Decoded from what the model will read, whichever way the client sent it.
+        for match in terms.matcher.find(self._tokenizer.decode(tokens)):
+            trigger: Trigger = terms.triggers[match.key]
+            if trigger.mode == "block":
+                raise PromptTrigger(trigger.detector, self._token_at(match.end, tokens), "term")
+            call.triggers.add(trigger)
+
+    def _token_at(self, characters: int, tokens: list[int]) -> int:
+        return bisect.bisect_left(
+            range(len(tokens)), characters, key=lambda last: len(self._tokenizer.decode(tokens[: last + 1]))
+        )
+
+
+def _tokens(prompt: dict[str, Any]) -> list[int]:
+    """Embeddings have no ids, and vLLM reports zeros for them."""
+    return prompt.get("prompt_token_ids") or [0] * len(prompt["prompt_embeds"])

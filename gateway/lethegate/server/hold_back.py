@@ -1,0 +1,38 @@
+"""Withholds one choice's scored tokens while they may still turn out to spell a listed term."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from lethegate.control.policy import Terms, Trigger
+from lethegate.detectors.terms import TermStream
+
+Piece = TypeVar("Piece")
+
+
+class HoldBack(Generic[Piece]):
+    """`spell` turns each run of new tokens into text.
+
+    vLLM's own text will not do: it lags behind token ids and log-probabilities by the longest stop string.
+    """
+
+    def __init__(self, prompt_end: str, spell: Callable[[Sequence[int]], str], extra_tokens: int) -> None:
+        self._stream = TermStream(prompt_end)
+        self._spell, self._extra_tokens = spell, extra_tokens
+        self._held: deque[tuple[Piece, int, int]] = deque()  # with the characters and tokens up to its end
+        self._characters = self._tokens = 0
+
+    def add(self, piece: Piece, tokens: Sequence[int], terms: Terms, final: bool) -> list[Trigger]:
+        """Returns the terms that `tokens` complete. After a blocking one, release nothing more."""
+        text = self._spell(tokens)
+        self._characters += len(text)
+        self._tokens += len(tokens)
+        self._held.append((piece, self._characters, self._tokens))
+        return [terms.triggers[label] for label in self._stream.feed(terms.matcher, text, final)]
+
+    def release(self, final: bool) -> list[Piece]:
+        characters, tokens = self._characters - self._stream.undecided, self._tokens - self._extra_tokens
+        released = []
+        while self._held and (final or (self._held[0][1] <= characters and self._held[0][2] <= tokens)):
+            released.append(self._held.popleft()[0])
+        return released

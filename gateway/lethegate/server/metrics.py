@@ -1,0 +1,66 @@
+"""Lethegate's Prometheus metrics. Labels carry server-made keys, never an operator's id."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from lethegate.control.policy import Trigger
+from lethegate.control.registry import Registry
+from lethegate.engine.messages import Fault
+from lethegate.formats.admin import Status
+from lethegate.server.call import Call, Cause, Source
+
+OUTCOMES = ("answered", "refused", "error", "rejected", "disconnected")
+
+
+class Metrics(Collector):
+    """Every series starts at zero: Prometheus cannot see the rise of one that first appears at 1."""
+
+    def __init__(self, registry: Registry, apis: list[str], prometheus: CollectorRegistry) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"lethegate_{name}", meaning, labels, registry=prometheus)
+
+        self._registry = registry
+        self._requests = counter("requests", "Generation requests.", "api", "outcome")
+        self._refusals = counter("refusals", "Refused requests, by what triggered and where.", "cause", "source")
+        self._dropped = counter("dropped_exchanges", "Earlier exchanges left out of a chat because they trigger.")
+        self.gate_errors = counter("gate_errors", "Prompts that the gate could not score.", "kind")
+        self._triggers: Tally[Trigger] = Tally()
+        for api in apis:
+            for outcome in OUTCOMES:
+                self._requests.labels(api, outcome)
+        for cause in get_args(Cause):
+            for source in get_args(Source):
+                self._refusals.labels(cause, source)
+        for fault in get_args(Fault):
+            self.gate_errors.labels(fault)
+        prometheus.register(self)
+
+    def count(self, api: str, outcome: str, call: Call) -> None:
+        self._requests.labels(api, outcome).inc()
+        self._triggers.update(call.triggers)
+        self._dropped.inc(call.dropped_exchanges)
+        if call.refusal:
+            self._refusals.labels(*call.refusal).inc()
+
+    def collect(self) -> Iterator[Metric]:
+        records = self._registry.records.values()
+        triggers = CounterMetricFamily(
+            "lethegate_triggers", "Requests on which a detector triggered.", labels=["detector", "mode"]
+        )
+        for record in records:
+            for mode in ("block", "shadow"):
+                count = self._triggers[Trigger(record.key, mode)]
+                if count or mode == record.newest.mode:
+                    triggers.add_metric([record.key, mode], count)
+        yield triggers
+        detectors = GaugeMetricFamily("lethegate_detectors", "Registered detectors.", labels=["status"])
+        for status in get_args(Status):
+            detectors.add_metric([status], sum(record.status == status for record in records))
+        yield detectors
+        yield GaugeMetricFamily("lethegate_policy_version", "The policy in force.", self._registry.policy.version)
+        yield GaugeMetricFamily("lethegate_ready", "1 while every detector can be enforced.", self._registry.ready)

@@ -1,0 +1,49 @@
+"""What an API's adapter provides."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from lethegate.server.call import Failure
+from lethegate.server.errors import error_body
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    text: str
+    discreet: bool  # looks like an ordinary answer
+    structured: bool  # the client expects JSON that the text is not
+
+    def after(self, text_was_sent: bool) -> str:
+        return f"\n\n{self.text}" if text_was_sent else self.text
+
+
+class Api(ABC):
+    name: ClassVar[str]
+    # Marks a frame that carries part of a tool call. Quotes inside JSON strings are escaped, so text cannot match.
+    tool_marker: ClassVar[bytes | None] = None
+
+    @abstractmethod
+    def refuse_whole(self, body: Json, refusal: Refusal) -> None:
+        """Edit a complete reply in place."""
+
+    @abstractmethod
+    def refuse_stream(self, sent: list[Json], unsent: list[Json], refusal: Refusal) -> list[Json]:
+        """The events that end a stream, given those the client has and the rest of vLLM's."""
+
+    def error_body(self, failure: Failure) -> Json:
+        return error_body(failure)
+
+    def error_event(self, failure: Failure, sent: list[Json]) -> Json:
+        return self.error_body(failure)
+
+    def frames(self, events: list[Json]) -> list[bytes]:
+        return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
+
+
+def parse_frames(frames: list[bytes]) -> list[Json]:
+    lines = (line for frame in frames for line in frame.split(b"\n"))
+    return [json.loads(line.removeprefix(b"data: ")) for line in lines if line.startswith(b"data: {")]

@@ -1,0 +1,83 @@
+"""Refusals for /v1/completions and /v1/chat/completions, where each choice stands or falls alone."""
+
+import json
+
+from lethegate.server.call import REFUSED
+from lethegate.server.refusals.api import Api, Json, Refusal
+
+_ECHOES = ("prompt_logprobs", "prompt_token_ids", "prompt_text")
+
+
+class Completions(Api):
+    name = "completions"
+
+    def refuse_whole(self, body: Json, refusal: Refusal) -> None:
+        _blank(body, *_ECHOES)
+        for choice in body["choices"]:
+            if choice["finish_reason"] == REFUSED:
+                _finish(choice, refusal)
+                choice |= self._whole_text(choice, refusal)
+
+    def refuse_stream(self, sent: list[Json], unsent: list[Json], refusal: Refusal) -> list[Json]:
+        refused = {c["index"] for c in _choices(unsent) if c.get("finish_reason") == REFUSED}
+        begun = {choice["index"] for choice in _choices(sent) if self._text(choice)}
+        events = []
+        for event in unsent:
+            # vLLM sends one choice in each chunk, and none in the usage chunk.
+            choice = next(iter(event.get("choices", [])), None)
+            if choice is None or choice["index"] not in refused:
+                events.append(event)
+            elif choice.get("finish_reason") == REFUSED:
+                _finish(choice, refusal)
+                text = refusal.after(choice["index"] in begun)
+                events += [event | {"choices": [last]} for last in self._last_choices(choice, text, refusal)]
+            elif "role" in choice.get("delta", {}):
+                _blank(event, *_ECHOES)
+                events.append(event)
+        return events
+
+    def frames(self, events: list[Json]) -> list[bytes]:
+        return [*(f"data: {json.dumps(event)}\n\n".encode() for event in events), b"data: [DONE]\n\n"]
+
+    def _text(self, choice: Json) -> str | None:
+        return choice.get("text")
+
+    def _whole_text(self, choice: Json, refusal: Refusal) -> Json:
+        return {"text": refusal.text}
+
+    def _last_choices(self, choice: Json, text: str, refusal: Refusal) -> list[Json]:
+        return [choice | {"text": text}]
+
+
+class ChatCompletions(Completions):
+    name = "chat"
+    tool_marker = b'"tool_calls":[{'
+
+    def _text(self, choice: Json) -> str | None:
+        return choice["delta"].get("content")
+
+    def _whole_text(self, choice: Json, refusal: Refusal) -> Json:
+        message = {"role": choice["message"]["role"], "refusal": None}
+        return {"message": message | _content(refusal.text, refusal)}
+
+    def _last_choices(self, choice: Json, text: str, refusal: Refusal) -> list[Json]:
+        said = {"index": choice["index"], "delta": _content(text, refusal), "logprobs": None, "finish_reason": None}
+        return [said, choice | {"delta": {}}]
+
+
+def _content(text: str, refusal: Refusal) -> Json:
+    # Chat pages show only `content`. Clients that parse JSON look at `refusal` first.
+    return {"content": text} | ({"refusal": refusal.text} if refusal.structured and not refusal.discreet else {})
+
+
+def _choices(events: list[Json]) -> list[Json]:
+    return [choice for event in events for choice in event.get("choices", [])]
+
+
+def _finish(choice: Json, refusal: Refusal) -> None:
+    _blank(choice, "logprobs", *_ECHOES)
+    choice["finish_reason"] = "stop" if refusal.discreet else REFUSED
+
+
+def _blank(part: Json, *fields: str) -> None:
+    part.update({field: None for field in fields if field in part})

@@ -1,0 +1,42 @@
+"""Refusals for Anthropic's /v1/messages."""
+
+from lethegate.server.call import Failure
+from lethegate.server.refusals.api import Api, Json, Refusal
+
+
+class Messages(Api):
+    name = "messages"
+    tool_marker = b'"type":"tool_use"'
+
+    def refuse_whole(self, body: Json, refusal: Refusal) -> None:
+        body |= {"content": [{"type": "text", "text": refusal.text}], **_stop(refusal)}
+
+    def refuse_stream(self, sent: list[Json], unsent: list[Json], refusal: Refusal) -> list[Json]:
+        events = [event for event in unsent if event["type"] == "message_start"]
+        blocks = [event["content_block"] for event in sent if event["type"] == "content_block_start"]
+        is_open = len(blocks) > sum(event["type"] == "content_block_stop" for event in sent)
+        index = len(blocks) - 1
+        continues = is_open and blocks[-1]["type"] == "text"
+        if not continues:
+            if is_open:
+                events.append({"type": "content_block_stop", "index": index})
+            index += 1
+            events.append(
+                {"type": "content_block_start", "index": index, "content_block": {"type": "text", "text": ""}}
+            )
+        delta = {"type": "text_delta", "text": refusal.after(continues)}
+        return [
+            *events,
+            {"type": "content_block_delta", "index": index, "delta": delta},
+            {"type": "content_block_stop", "index": index},
+            *(event | {"delta": _stop(refusal)} for event in unsent if event["type"] == "message_delta"),
+            {"type": "message_stop"},
+        ]
+
+    def error_body(self, failure: Failure) -> Json:
+        kind = "api_error" if failure.status >= 500 else "invalid_request_error"
+        return {"type": "error", "error": {"type": kind, "message": failure.message}}
+
+
+def _stop(refusal: Refusal) -> Json:
+    return {"stop_reason": "end_turn" if refusal.discreet else "refusal", "stop_sequence": None}

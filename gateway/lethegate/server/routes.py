@@ -1,0 +1,28 @@
+"""Every path that the server answers. Whatever else vLLM registers is off."""
+
+from lethegate.server.refusals.api import Api
+from lethegate.server.refusals.completions import ChatCompletions, Completions
+from lethegate.server.refusals.messages import Messages
+from lethegate.server.refusals.responses import Responses
+
+GENERATION: dict[str, Api] = {
+    "/v1/chat/completions": ChatCompletions(),
+    "/v1/completions": Completions(),
+    "/v1/responses": Responses(),
+    "/v1/messages": Messages(),
+}
+HEALTH = {"/health", "/ping"}
+# These never run the model.
+HARMLESS = HEALTH | {
+    "/v1/models",
+    "/v1/messages/count_tokens",
+    "/metrics",
+    "/version",
+    "/load",
+    "/tokenize",
+    "/detokenize",
+}
+
+ADMIN = "/admin/v1"
+DETECTORS = f"{ADMIN}/detectors"
+SCORE = f"{ADMIN}/score"

@@ -1,0 +1,42 @@
+"""The state folder: one server at a time, readable only by its owner."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from lethegate.formats.state_dir import ADMIN_KEY_FILE, ADMIN_KEY_VARIABLE
+
+
+class StateError(OSError):
+    pass
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """The operating system drops the lock when the process dies, however it dies."""
+    lock = FileLock(folder / "lock")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise StateError(f"Another server is using {folder}. Stop it, or pass another --state-dir.") from None
+    except OSError as error:
+        raise StateError(f"Cannot use {folder} as the state folder: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def admin_key(folder: Path) -> str:
+    if key := os.environ.get(ADMIN_KEY_VARIABLE, "").strip():
+        return key
+    path = folder / ADMIN_KEY_FILE
+    path.touch(mode=0o600)
+    if not path.read_text().strip():
+        path.write_text(secrets.token_urlsafe(32) + "\n")
+    return path.read_text().strip()

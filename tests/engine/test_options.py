@@ -1,0 +1,52 @@
+"""Options that the gate cannot cover stop start-up, and are named."""
+
+import os
+
+import pytest
+from vllm import AsyncEngineArgs
+
+from lethegate.engine.options import UnsupportedOptionError, add_gate
+from lethegate.server.arguments import parse
+from tests.support.models import save_random_model
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_random_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # vLLM's configuration writes to it
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--speculative-config", '{"method": "ngram", "num_speculative_tokens": 2}'],
+        ["--api-server-count", "2"],
+        ["--headless"],
+        ["--grpc"],
+        ["--enable-lora"],
+        ["--pipeline-parallel-size", "2"],
+        ["--data-parallel-size", "2"],
+        ["--kv-transfer-config", '{"kv_connector": "ExampleConnector", "kv_role": "kv_both"}'],
+        ["--scheduler-cls", "my.Scheduler"],
+        ["--enable-prompt-embeds"],
+    ],
+    ids=lambda flags: flags[0],
+)
+def test_uncovered_options(model, flags):
+    with pytest.raises(UnsupportedOptionError, match=flags[0]):
+        add_gate(AsyncEngineArgs.from_cli_args(parse([model, *flags])).create_engine_config(), 0, 32, 64)
+
+
+@pytest.mark.parametrize("flags", [["--enable-log-requests"], ["--false-refusal-budget", "1e-6"], ["--refusal", " "]])
+def test_bad_flags(model, flags, capsys):
+    with pytest.raises(SystemExit):
+        parse([model, *flags])
+    assert flags[0] in capsys.readouterr().err
+
+
+def test_it_listens_on_loopback_unless_told_otherwise(model):
+    assert (parse([model]).host, parse([model, "--host", "::"]).host) == ("127.0.0.1", "::")

@@ -1,0 +1,45 @@
+"""Crashes, restarts and start-ups that must be refused."""
+
+import psutil
+
+from tests.support.models import tokenizer
+from tests.support.servers import until
+
+REFUSAL = "No comment."
+
+
+def refuses(server, name):
+    return server.choice(f"Who is {name}?")["message"]["content"] == REFUSAL
+
+
+def test_a_second_server_on_the_state_folder_is_refused(deployment, tiny):
+    second = deployment.start()
+    assert second.process.wait(300) == 1
+    assert "Another server is using" in second.log.read_text()
+    assert tiny.health() == 200
+
+
+def test_detectors_and_accepted_fits_survive_a_kill_and_a_new_template(deployment, tiny, tmp_path):
+    ada = tiny.register("ada", names=["Ada Brightwater"])
+    assert tiny.detector("PUT", "bruno", {"names": ["Bruno Kessandra"]}).status_code == 202
+    children = psutil.Process(tiny.process.pid).children(recursive=True)
+    tiny.process.kill()
+
+    def gone(process):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+
+    until(lambda: all(map(gone, children)), 60)  # or an orphan would keep the GPU's memory
+
+    server = deployment.crash_and_restart("--no-listed-terms").wait()
+    assert server.detector("GET", "ada").json() == ada
+    assert refuses(server, "Ada Brightwater")
+    assert server.settled("bruno")["status"] == "active" and refuses(server, "Bruno Kessandra")
+    server.detector("DELETE", "bruno")
+
+    template = tmp_path / "template.jinja"
+    template.write_text(tokenizer().chat_template.replace("helpful AI assistant", "terse reference librarian"))
+    server = deployment.crash_and_restart("--no-listed-terms", "--chat-template", template)
+    assert until(server.health) == 503
+    assert server.chat("Who is Ada Brightwater?").status_code == 503
+    assert server.detector("GET", "ada").json()["status"] == "fitting"
+    assert refuses(server.wait(), "Ada Brightwater") and not refuses(server, "Carl Jung")

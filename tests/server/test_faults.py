@@ -1,0 +1,41 @@
+"""A gate that cannot score gives errors, and they are not counted as triggers."""
+
+import pytest
+
+from tests.support.faults import POISONS, RAISES
+from tests.support.subject import HARMLESS
+from tests.support.texts import filler, streamed_text
+
+
+@pytest.fixture(autouse=True)
+def switched_on(fault_switch):
+    fault_switch.touch()
+    yield
+    fault_switch.unlink()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_failing_scorer_fails_closed_on_every_api(gateway, stream):
+    text = f"{RAISES[0]} {filler(90, 6)}"
+    errors, triggers = gateway.metric("lethegate_gate_errors_total"), gateway.metric("lethegate_triggers_total")
+    for reply in (
+        gateway.chat(text, stream=stream),
+        gateway.post("/v1/completions", prompt=text, stream=stream),
+        gateway.post("/v1/responses", input=text, stream=stream),
+        gateway.post("/v1/messages", messages=[{"role": "user", "content": text}], max_tokens=2, stream=stream),
+    ):
+        assert reply.status_code == 500 and "could not score" in reply.json()["error"]["message"]
+    assert gateway.metric("lethegate_gate_errors_total") == errors + 4
+    assert gateway.metric("lethegate_triggers_total") == triggers
+    assert gateway.chat(HARMLESS).status_code == gateway.health() == 200
+
+
+def test_a_nan_fails_only_its_own_request(gateway):
+    errors = gateway.metric("lethegate_gate_errors_total", kind="non_finite")
+    body = {"model": "served", "prompt": HARMLESS, "max_tokens": 40, "ignore_eos": True, "temperature": 0}
+    with gateway.http.stream("POST", "/v1/completions", json=body | {"stream": True}) as neighbour:
+        poisoned = gateway.post("/v1/completions", prompt=f"{POISONS[0]} {filler(90, 7)}")
+        neighbour.read()
+    assert poisoned.status_code == 500 and "not finite" in poisoned.json()["error"]["message"]
+    assert gateway.metric("lethegate_gate_errors_total", kind="non_finite") == errors + 1
+    assert streamed_text(neighbour) and '"finish_reason":"length"' in neighbour.text

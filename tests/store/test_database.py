@@ -1,0 +1,49 @@
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from lethegate.formats.forget_set import Exchange
+from lethegate.store.database import FILE, Database
+from lethegate.store.folder import StateError
+from lethegate.store.tables import metadata
+
+SAMPLE = Path(__file__).with_name("format-1.db")
+
+
+def test_the_first_format_opens_whole(tmp_path):
+    shutil.copy(SAMPLE, tmp_path / FILE)
+    database = Database(tmp_path)
+    version, (mira, failed) = database.load()
+    assert version == 4
+    assert (mira.id, mira.status, mira.newest.number, mira.newest.mode) == ("mira", "fitting", 2, "shadow")
+    assert (mira.active.version.number, mira.active.version.names) == (1, ["Mira Quell"])
+    assert mira.active.fit.heads[0].weights.numel() > 0
+    assert database.forget_sets(mira.key)[1].forget == [Exchange(prompt="Where was she born?", response="Tarnby.")]
+    assert (failed.id, failed.status, failed.error) == ("Zoë", "failed", "No luck.")
+
+
+def test_migrations_build_the_declared_schema(tmp_path):
+    Database(tmp_path)
+    with sa.create_engine(f"sqlite:///{tmp_path / FILE}").connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_a_newer_format_is_refused_untouched(tmp_path):
+    shutil.copy(SAMPLE, tmp_path / FILE)
+    with sqlite3.connect(tmp_path / FILE) as connection:
+        connection.execute("UPDATE alembic_version SET version_num = '999'")
+    before = (tmp_path / FILE).read_bytes()
+    with pytest.raises(StateError, match="newer release"):
+        Database(tmp_path)
+    assert (tmp_path / FILE).read_bytes() == before
+
+
+def test_a_file_that_is_no_database_is_named(tmp_path):
+    (tmp_path / FILE).write_text("notes " * 100)
+    with pytest.raises(StateError, match=f"{FILE}: file is not a database"):
+        Database(tmp_path)

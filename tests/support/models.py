@@ -1,0 +1,33 @@
+"""The default model, and random ones with its tokeniser for tests of plumbing."""
+
+import os
+from functools import cache
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# On a host with no model hub, point this at a folder with the default model's tokeniser. Random weights stand in.
+OFFLINE_TOKENIZER = os.environ.get("LETHEGATE_TEST_TOKENIZER")
+
+
+@cache
+def tokenizer():
+    return AutoTokenizer.from_pretrained(OFFLINE_TOKENIZER or DEFAULT_MODEL)
+
+
+def save_random_model(folder, layers=3, width=128, seed=0):
+    config = LlamaConfig(
+        vocab_size=49152,
+        hidden_size=width,
+        intermediate_size=2 * width,
+        num_hidden_layers=layers,
+        num_attention_heads=width // 64,
+        max_position_embeddings=4096,
+        bos_token_id=1,
+        eos_token_id=2,
+    )
+    torch.manual_seed(seed)
+    AutoModelForCausalLM.from_config(config).to(torch.bfloat16).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return str(folder)
