@@ -17,6 +17,7 @@ from lethegate.formats.fit import Head
 FLOOR = 0.0
 DEFAULT_BUDGET = 0.001
 _FEWEST_OFFSET_REQUESTS = 100
+_OFFSET_MARGIN = 1.0  # the other requests are four times as many, so their highest peak is usually higher
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,6 @@ def _offsets_and_peaks(heads: Sequence[Head], budget: float) -> tuple[Tensor, Te
     spare = min(peaks.shape[1] // 5, peaks.shape[1] - _requests_needed(budget))
     if spare < _FEWEST_OFFSET_REQUESTS:
         return torch.zeros(len(heads)), peaks.amax(0)
-    # Extend the tail from its 25th and 3rd highest peaks, which one outlier cannot move.
-    highest = peaks[:, :spare].topk(25).values
-    reach = highest[:, 2] + 1.5 * (highest[:, 2] - highest[:, -1])
-    offsets = (reach - FLOOR).nan_to_num(nan=0, posinf=0, neginf=0).clamp(min=0)
+    highest = peaks[:, :spare].amax(1)
+    offsets = torch.where(highest > FLOOR, highest - FLOOR + _OFFSET_MARGIN, 0.0)
     return offsets, (peaks[:, spare:] - offsets[:, None]).amax(0)

@@ -12,7 +12,7 @@ from sae_gate.span import Columns, inverse_rms
 
 MAX_DIRECTIONS = 16
 _MOST_TOKENS = 4000
-_NEAR_MISS_WEIGHT = 3.0
+_NEAR_MISS_WEIGHT = 2.0
 _QUANTILE = 0.999
 
 

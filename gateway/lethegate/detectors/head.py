@@ -16,6 +16,7 @@ from sae_gate.span import Columns, encode
 
 MAX_LATENTS = 112  # with the directions, 128 columns
 _CANDIDATE_LATENTS = 256
+_UNSEEN_STRENGTH = 2.0
 _MIN_LEAD = 0.1  # a latent must fire in this much more of the positives than of the background windows
 _HARDEST_BACKGROUND, _HARDEST_NAMESAKES, _HARDEST_NEAR_MISSES = 60, 60, 10
 
@@ -48,7 +49,7 @@ def fit_head(
     for samples, hardest in ((namesakes, _HARDEST_NAMESAKES), (near_misses, _HARDEST_NEAR_MISSES)):
         if samples:
             negatives.append((torch.cat(_windows(samples, columns[kept], 2 * span)), hardest))
-    weights, bias = fit_weights(evidence[:, :, kept], negatives)
+    weights, bias = fit_weights(evidence[:, :, kept], negatives, _full_strength(evidence, harmless, latents)[kept])
 
     used = weights > 0 if weights.any() else torch.arange(len(weights)) == 0  # a head has at least one column
     kept, weights = kept[used], weights[used]
@@ -73,6 +74,18 @@ def _worth_keeping(evidence: Tensor, harmless: Tensor, latents: Tensor) -> Tenso
     best = lead.masked_fill(latents == DIRECTION, -math.inf).argsort(descending=True, stable=True)[:MAX_LATENTS]
     best = best[(lead[best] >= _MIN_LEAD) & (latents[best] != DIRECTION)]
     return torch.cat([(latents == DIRECTION).nonzero()[:, 0], best])
+
+
+def _full_strength(evidence: Tensor, harmless: Tensor, latents: Tensor) -> Tensor:
+    """How strongly each column may fire in real traffic.
+
+    A latent that fires faintly on the subject fires in earnest on something else, which a small background may lack.
+    Given a large weight it would trigger there alone, so every latent is assumed able to match the strong ones.
+    """
+    seen = torch.maximum(evidence.amax((0, 1)), harmless.amax(0)).clamp(min=1e-6)
+    if (from_sae := latents != DIRECTION).any():
+        seen[from_sae] = _UNSEEN_STRENGTH * seen[from_sae].clamp(min=seen[from_sae].quantile(0.9))
+    return seen
 
 
 def _windows(samples: Sequence[Tensor], columns: Columns, size: int) -> list[Tensor]:

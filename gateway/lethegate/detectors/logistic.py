@@ -8,19 +8,19 @@ from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import softplus
 
-_L1, _L2 = 0.002, 0.002
+_L1, _L2 = 0.002, 0.0005
+_POSITIVE_WEIGHT = 3.0  # against each group of negatives, which holds only the hardest
 _ITERATIONS = 150
 
 
-def fit_weights(positives: Tensor, negatives: Sequence[tuple[Tensor, int]]) -> tuple[Tensor, float]:
+def fit_weights(positives: Tensor, negatives: Sequence[tuple[Tensor, int]], scale: Tensor) -> tuple[Tensor, float]:
     """Weights [columns] and a bias.
 
     `positives` is [examples, windows, columns], and each example is judged by its best window. Each group of
     `negatives` is [windows, columns] with how many of its highest windows count: in a plain mean the rare window that
     looks like the subject would go unnoticed, and it is the one that sets the policy's threshold.
+    A weight is penalised by what it adds when its column reaches `scale`.
     """
-    peaks = positives.amax(1)
-    scale = (peaks.sum(0) / (peaks > 0).sum(0).clamp(min=1)).clamp(min=1e-6)  # a typical activation becomes 1
     groups = [(windows / scale, min(hardest, len(windows))) for windows, hardest in negatives if len(windows)]
     positives = positives / scale
 
@@ -28,7 +28,7 @@ def fit_weights(positives: Tensor, negatives: Sequence[tuple[Tensor, int]]) -> t
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         parameters = torch.tensor(values, dtype=torch.float32, requires_grad=True)
         weights, bias = parameters[:-1], parameters[-1]
-        loss = softplus(-(positives @ weights).amax(1) - bias).mean()
+        loss = _POSITIVE_WEIGHT * softplus(-(positives @ weights).amax(1) - bias).mean()
         for windows, hardest in groups:
             loss = loss + softplus((windows @ weights).topk(hardest).values + bias).mean()
         loss = loss + _L1 * weights.sum() + _L2 * weights.square().sum()

@@ -33,7 +33,7 @@ class Sampler:
         # Every place that text can stand in a request, with its share of the samples.
         self._frames = {
             user: 0.4,
-            Frame(): 0.15,
+            Frame(): 0.22,
             Frame(user.before + words.filler, user.after, user.templated): 0.1,
             **{framer.user(system): 0.05 for system in words.systems[:2]},
             **{framer.assistant(prompt): 0.06 for prompt in words.lead_ins},
