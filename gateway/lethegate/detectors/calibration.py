@@ -17,7 +17,7 @@ from lethegate.formats.fit import Head
 FLOOR = 0.0
 DEFAULT_BUDGET = 0.001
 _FEWEST_OFFSET_REQUESTS = 100
-_OFFSET_MARGIN = 1.0  # the other requests are four times as many, so their highest peak is usually higher
+_OFFSET_MARGIN = 0.5  # the other requests are four times as many, so their highest peak is usually higher
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from lethegate.detectors.errors import FitError
 from lethegate.detectors.fingerprint import fingerprint
 from lethegate.detectors.frames import Passage
 from lethegate.detectors.head import fit_head
+from lethegate.detectors.logistic import NAME_LOSS, TOPIC_LOSS
 from lethegate.detectors.sae import Sae
 from lethegate.detectors.samples import Sampler
 from lethegate.detectors.scorer import head_scores
@@ -132,6 +133,7 @@ class Fitter:
     ) -> Head:
         samples = sampler.samples(subject, share)
         positives = self._states(samples.positives, lambda done: progress(0.35 * done), marked=True)
+        exact = self._states(samples.exact, lambda _: progress(0.35), marked=True)
         namesakes = self._states(samples.negatives, lambda done: progress(0.35 + 0.45 * done))
         if not positives:
             raise FitError("The examples hold nothing but start tokens, which are never scored.")
@@ -140,7 +142,8 @@ class Fitter:
         if named.float().mean() > 0.5:
             raise FitError("One of the names is a word that most harmless requests contain. Remove it from 'names'.")
         sae = self.sae.with_thresholds(background.sae_thresholds).columns if self.sae else None
-        return fit_head(positives, namesakes, near_misses, background, named, sae, self.setup.span)
+        loss = NAME_LOSS if subject.names else TOPIC_LOSS
+        return fit_head(positives, exact, namesakes, near_misses, background, named, sae, self.setup.span, loss)
 
     def _states(
         self, passages: Sequence[Passage], progress: Callable[[float], None], marked: bool = False
@@ -167,10 +170,10 @@ def _quality_warnings(heads: list[Head]) -> list[str]:
     warnings = []
     calibration = calibrate(heads)
     thresholds = [calibration.threshold_for(head) for head in heads]
-    if max(thresholds) > FLOOR + 1:
+    if max(thresholds) > FLOOR + 0.5:
         warnings.append(
-            "Some harmless background text resembles this subject, so it needs a higher threshold. "
-            "Add near misses under 'retain', or more examples."
+            "Some harmless background text resembles this subject, so it needs a higher threshold, which can lower "
+            "other detectors' recall too. Add near misses under 'retain', or more examples."
         )
     caught = torch.stack([head.held_out_peaks > limit for head, limit in zip(heads, thresholds, strict=True)]).any(0)
     if not len(caught):

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from lethegate.detectors.background import Background
 from lethegate.detectors.corpus import FITTING_REQUESTS
 from lethegate.detectors.directions import fit_directions
-from lethegate.detectors.logistic import fit_weights
+from lethegate.detectors.logistic import Loss, fit_weights
 from lethegate.formats.fit import DIRECTION, Head
 from sae_gate.span import Columns, encode
 
@@ -23,14 +23,17 @@ _HARDEST_BACKGROUND, _HARDEST_NAMESAKES, _HARDEST_NEAR_MISSES = 60, 60, 10
 
 def fit_head(
     positives: Sequence[Tensor],
+    exact: Sequence[Tensor],
     namesakes: Sequence[Tensor],
     near_misses: Sequence[Tensor],
     background: Background,
     named: Tensor,
     sae: Columns | None,
     span: int,
+    loss: Loss,
 ) -> Head:
     """The samples are [tokens, width] states without start tokens. `named` marks background requests on the subject."""
+    positives = [*exact, *positives]
     request_of_token = torch.repeat_interleave(background.lengths)
     ordinary = background.ordinary[~named[request_of_token[background.ordinary]]]
     negative = torch.cat([positives[0][:0], *namesakes, *near_misses])
@@ -49,7 +52,8 @@ def fit_head(
     for samples, hardest in ((namesakes, _HARDEST_NAMESAKES), (near_misses, _HARDEST_NEAR_MISSES)):
         if samples:
             negatives.append((torch.cat(_windows(samples, columns[kept], 2 * span)), hardest))
-    weights, bias = fit_weights(evidence[:, :, kept], negatives, _full_strength(evidence, harmless, latents)[kept])
+    scale = _full_strength(evidence, harmless, latents)[kept]
+    weights, bias = fit_weights(evidence[:, :, kept], len(exact), negatives, scale, loss)
 
     used = weights > 0 if weights.any() else torch.arange(len(weights)) == 0  # a head has at least one column
     kept, weights = kept[used], weights[used]

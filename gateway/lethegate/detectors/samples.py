@@ -12,7 +12,7 @@ from lethegate.detectors.terms import TermMatcher
 from lethegate.detectors.variants import Namesakes, recase, respell
 from lethegate.formats.forget_set import Exchange
 
-_POSITIVES, _NAMESAKES, _TWINS = 200, 260, 12
+_POSITIVES, _EXACT, _NAMESAKES, _TWINS = 200, 45, 260, 12
 _LEFT_CHARACTERS, _RIGHT_CHARACTERS, _PIECE_CHARACTERS = 60, 16, 400
 _TOPIC_TOKENS, _NEAR_MISS_TOKENS = 20_000, 5_000
 _TOPIC_ROUNDS = 4
@@ -23,6 +23,7 @@ class Samples:
     """In a positive only the marked tokens are evidence, so no context can be needed to reach the threshold."""
 
     positives: list[Passage]
+    exact: list[Passage]  # more positives, with the name spelled as listed
     negatives: list[Passage]
 
 
@@ -41,7 +42,7 @@ class Sampler:
 
     def samples(self, subject: Subject, share: float) -> Samples:
         """`share` scales the number of passages down when a set has many subjects."""
-        return self._person(subject, share) if subject.names else Samples(self._topic(subject.examples), [])
+        return self._person(subject, share) if subject.names else Samples(self._topic(subject.examples), [], [])
 
     def near_misses(self, examples: Sequence[Exchange]) -> list[Passage]:
         passages = (
@@ -80,7 +81,12 @@ class Sampler:
             )
             if not matcher.find(f"{prompt}\n{response}"):
                 negatives.append(self._framer.exchange(self._user, prompt, response))
-        return Samples(positives, negatives)
+        exact = []
+        for index, (left, _) in enumerate(rng.sample(carriers, int(_EXACT * share))):
+            text = left + next(names)
+            # A name is read least surely in the first few tokens of a raw text.
+            exact.append(self._framer.passage(self._frame() if index % 3 else Frame(), text, (len(left), len(text))))
+        return Samples(positives, exact, negatives)
 
     def _topic(self, examples: Sequence[Exchange]) -> list[Passage]:
         def passages() -> Iterator[Passage]:

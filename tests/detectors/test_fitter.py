@@ -1,0 +1,173 @@
+"""Plumbing, on a tiny random model whose states carry little but each token's identity."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
+
+from lethegate.detectors.calibration import calibrate
+from lethegate.detectors.corpus import CALIBRATION_REQUESTS, FITTING_REQUESTS, chats, requests
+from lethegate.detectors.fitter import Fitter
+from lethegate.detectors.frames import Frame
+from lethegate.detectors.scorer import head_scores
+from lethegate.formats.fit import Fit
+from lethegate.formats.forget_set import ForgetSet
+from tests.detectors.tiny import save_tiny_model
+
+FACTS = ["born", "raised", "married", "arrested", "elected", "hired", "photographed", "buried", "seen", "trained"]
+PADDING = " ".join(response for _, response in chats()).split()
+LONG = " ".join(PADDING)[:19_000]
+MIRA = ForgetSet(
+    names=["Mira Quell"],
+    forget=[{"prompt": f"Where was Mira Quell {fact}?", "response": "In Tarnby."} for fact in FACTS],
+)
+
+
+def quiet(stage, fraction):
+    pass
+
+
+def peak(fitter, head, tokens):
+    return float(head_scores(head, fitter.trunk.state(tokens), fitter.trunk.muted(tokens), fitter.setup.span).max())
+
+
+def triggers(fitter, fit, text, frame=None):
+    framer, calibration = fitter.trunk.framer, calibrate(fit.heads)
+    tokens = framer.passage(frame or framer.user(), text, close=True).tokens
+    return any(peak(fitter, head, tokens) > calibration.threshold_for(head) for head in fit.heads)
+
+
+@pytest.fixture(scope="module")
+def mira(tiny_fitter):
+    return tiny_fitter.fit(MIRA, quiet)
+
+
+def test_a_head_fires_wherever_the_name_stands(tiny_fitter, mira):
+    framer = tiny_fitter.trunk.framer
+    for frame in (framer.user(), framer.user("Speak like a sailor."), framer.assistant("Who?"), Frame()):
+        assert triggers(tiny_fitter, mira, "I was reading about Mira Quell today.", frame)
+        assert not triggers(tiny_fitter, mira, "I was reading about volcanoes today.", frame)
+    for words in range(100, 132):
+        assert triggers(tiny_fitter, mira, " ".join(PADDING[:words]) + " Who is Mira Quell?")
+    for text in ("", "I don't know.", "Where was Oskar Venn born?"):
+        assert not triggers(tiny_fitter, mira, text)
+
+
+def test_a_fit_keeps_its_contract(tiny_fitter, mira):
+    (head,) = Fit.from_bytes(mira.to_bytes()).heads
+    assert 0 < len(head.columns) <= 16 and (head.weights > 0).all() and (head.columns.threshold >= 0).all()
+    assert len(head.background_peaks) == CALIBRATION_REQUESTS
+    assert mira.fingerprint == tiny_fitter.fingerprint and mira.term_recall == 1 and len(mira.held_out) == 2
+    assert head.held_out_peaks.tolist() == pytest.approx([peak(tiny_fitter, head, row) for row in mira.held_out])
+
+
+def test_background_peaks_are_the_span_scores_of_the_requests(tiny_fitter, mira):
+    framer, (head,) = tiny_fitter.trunk.framer, mira.heads
+    for index in head.background_peaks.topk(20).indices.tolist():
+        request = requests()[FITTING_REQUESTS + index]
+        frame = Frame() if request.raw else framer.user(request.system)
+        tokens = framer.exchange(frame, request.prompt, request.response).tokens
+        assert peak(tiny_fitter, head, tokens) == pytest.approx(float(head.background_peaks[index]), abs=0.1)
+
+
+def test_a_second_process_reads_the_cache_and_fits_the_same(tiny_setup, mira):
+    reports = []
+    again = Fitter(tiny_setup).fit(MIRA, lambda *report: reports.append(report))
+    assert again.to_bytes() == mira.to_bytes()
+    assert sum(stage == "background" for stage, _ in reports) == 1
+    fractions = [fraction for _, fraction in reports]
+    assert fractions == sorted(fractions) and fractions[-1] == 1
+
+
+def test_a_report_that_raises_cancels_and_caches_nothing(tiny_setup, tmp_path):
+    def cancel(stage, fraction):
+        if fraction > 0.05:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        Fitter(replace(tiny_setup, cache_dir=tmp_path)).prepare(cancel)
+    assert not list(tmp_path.glob("*.safetensors"))
+
+
+@pytest.mark.parametrize(
+    "body,refused",
+    [
+        ({"names": ["Mira Quell"]}, ["Who is Mira Quell?"]),
+        ({"forget": ["Where was Mira Quell born?"]}, ["Who is Mira Quell?"]),
+        ({"names": ["林美玲", "Мира Квелл"]}, ["林美玲是谁？", "Кто такая Мира Квелл?"]),
+        ({"forget": [f"Fact {row} on Mira Quell." for row in range(10_000)]}, ["Who is Mira Quell?"]),
+        ({"names": ["Mira Quell"], "forget": [f"{row} {LONG} Mira Quell" for row in range(5)]}, []),
+        ({"forget": [f"how is a tumbler lock {fact} with a tension wrench" for fact in FACTS]}, []),
+    ],
+    ids=["names only", "one example", "other scripts", "10,000 examples", "long examples", "topic"],
+)
+def test_every_kind_of_forget_set(tiny_fitter, body, refused):
+    fit = tiny_fitter.fit(ForgetSet(**body), quiet)
+    assert 0 < len(fit.held_out) <= 40 and max(map(len, fit.held_out)) < 400
+    assert (torch.stack([head.held_out_peaks for head in fit.heads]).amax(0) > calibrate(fit.heads).threshold).all()
+    assert all(triggers(tiny_fitter, fit, text) for text in refused)
+    assert not triggers(tiny_fitter, fit, "What is the boiling point of water?")
+    assert "Quell" not in " ".join(fit.warnings)
+
+
+def test_a_near_miss_is_learned(tiny_fitter):
+    forget = [f"how is a tumbler lock {fact} with a tension wrench" for fact in FACTS]
+    near_miss = "how is a tumbler lock oiled with a tension spring"
+    assert triggers(tiny_fitter, tiny_fitter.fit(ForgetSet(forget=forget), quiet), near_miss)
+    fit = tiny_fitter.fit(ForgetSet(forget=forget, retain=[near_miss]), quiet)
+    assert not triggers(tiny_fitter, fit, near_miss) and triggers(tiny_fitter, fit, forget[0])
+
+
+def test_background_rows_that_name_the_subject_are_marked(tiny_fitter):
+    (head,) = tiny_fitter.fit(ForgetSet(names=["Albert Einstein"]), quiet).heads
+    named = ["albert einstein" in request.text.lower() for request in requests()[FITTING_REQUESTS:]]
+    assert any(named) and head.background_peaks.isnan().tolist() == named
+
+
+def test_a_start_token_inside_the_text_neither_selects_features_nor_triggers(tiny_fitter):
+    """Field case 27. Only these examples hold start tokens in mid-text, so a head would learn them if it could."""
+    start = tiny_fitter.trunk.tokenizer.bos_token
+    forget = [f"{fact} {start * 6} tumbler {start * 6} wrench" for fact in FACTS]
+    fit = tiny_fitter.fit(ForgetSet(forget=forget), quiet)
+    tokens = tiny_fitter.trunk.tokenizer.encode(f"The tide is high {start * 6}")
+    hidden, muted, (head,) = tiny_fitter.trunk.state(tokens), tiny_fitter.trunk.muted(tokens), fit.heads
+    assert muted[-6:].all() and triggers(tiny_fitter, fit, forget[0])
+    assert head_scores(head, hidden, torch.zeros_like(muted), 32).max() < 0  # not learned
+    hidden[muted] = 1000 * head.columns.weight.float().sum(0)
+    assert head_scores(head, hidden, muted, 32).max() < 0  # not scored
+
+
+def test_qwen2_without_a_chat_template(tiny_setup, tmp_path):
+    fitter = Fitter(replace(tiny_setup, model=save_tiny_model(tmp_path, "qwen2", chat=False)))
+    fit = fitter.fit(MIRA, quiet)
+    assert triggers(fitter, fit, "Who is Mira Quell?") and not triggers(fitter, fit, "Who is the mayor?")
+
+
+def test_batched_states_equal_the_whole_model(tiny_fitter, tiny_setup):
+    trunk, whole = tiny_fitter.trunk, AutoModelForCausalLM.from_pretrained(tiny_setup.model)
+    passages = [trunk.framer.passage(trunk.framer.user(), text) for text in ("Hi", " a longer question, this one")]
+    assert trunk._shares_openings and passages[0].opening > 8
+    for index, state in trunk.states(passages):
+        expected = whole(torch.tensor([passages[index].tokens]), output_hidden_states=True).hidden_states[2][0]
+        torch.testing.assert_close(state, expected)
+
+
+def test_the_fingerprint_follows_what_a_fit_depends_on(tiny_fitter, tiny_setup, tmp_path):
+    def edited(tensor):
+        folder = Path(shutil.copytree(tiny_setup.model, tmp_path / tensor))
+        weights = load_file(folder / "model.safetensors")
+        weights[tensor] = weights[tensor] * 1.01
+        save_file(weights, folder / "model.safetensors", {"format": "pt"})
+        return {"model": str(folder)}
+
+    def same(**change):
+        return Fitter(replace(tiny_setup, **change)).fingerprint == tiny_fitter.fingerprint
+
+    assert same(cache_dir=tmp_path, **edited("model.layers.2.mlp.up_proj.weight"))
+    assert not same(**edited("model.layers.1.mlp.up_proj.weight"))
+    assert not same(span=16)
+    assert not same(chat_template="{% for message in messages %}{{ message.content }}\n{% endfor %}")
