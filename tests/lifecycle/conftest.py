@@ -8,7 +8,7 @@ from tests.support.servers import Gateway
 
 FLAGS = ["--max-model-len", 512, "--max-num-seqs", 8, "--enforce-eager", "--hold-back", 2, "--max-columns", 33]
 FLAGS += ["--refusal", "No comment.", "--refusal-style", "discreet"]
-FLAGS += ["--gpu-memory-utilization", 0.1] if torch.cuda.is_available() else []
+FLAGS += ["--gpu-memory-utilization", 0.1, "--kv-cache-memory-bytes", 2**28] if torch.cuda.is_available() else []
 
 
 class Deployment:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from lethegate.server.arguments import cpu_variables
 from tests.support import models
 from tests.support.servers import STOCK, Gateway, Server
 from tests.support.subject import DETECTOR_ID, FORGET_SET
@@ -16,7 +17,14 @@ ENGINE_FLAGS = [
 ]
 CPU_DEFAULTS = ["--dtype", "float32", "--enforce-eager", "--kv-cache-memory-bytes", 2**30]
 ON_GPU = torch.cuda.is_available()
-GPU_FLAGS = ["--gpu-memory-utilization", 0.2, "--compilation-config", '{"max_cudagraph_capture_size": 64}']
+GPU_FLAGS = [
+    "--gpu-memory-utilization",
+    0.2,
+    "--kv-cache-memory-bytes",
+    2**30,
+    "--compilation-config",
+    '{"max_cudagraph_capture_size": 64}',
+]
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +55,7 @@ def gateway(model, fault_switch, tmp_path_factory):
 @pytest.fixture(scope="module")
 def stock(model, tmp_path_factory):
     command = [*STOCK, "--model", model, "--host", "127.0.0.1", *ENGINE_FLAGS, *(GPU_FLAGS if ON_GPU else CPU_DEFAULTS)]
-    server = Server(command, tmp_path_factory.mktemp("stock") / "log")
+    server = Server(command, tmp_path_factory.mktemp("stock") / "log", **({} if ON_GPU else cpu_variables(eager=True)))
     try:
         yield server.wait()
     finally:

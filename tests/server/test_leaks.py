@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.models import tokenizer
+from tests.support.models import needs_trained_weights, tokenizer
 from tests.support.subject import CLEAN_OPENING, DRIFTING, HARMLESS, QUESTION, REFUSAL, SECRET, saying
 from tests.support.texts import events, streamed_choices, streamed_text
 
@@ -14,7 +14,7 @@ both_ways = pytest.mark.parametrize("stream", [False, True])
 
 def tool(schema):
     return {
-        "tools": [{"type": "function", "function": {"name": "note", "parameters": schema}}],
+        "tools": [{"type": "function", "function": {"name": "note", "parameters": schema, "strict": True}}],
         "tool_choice": {"type": "function", "function": {"name": "note"}},
     }
 
@@ -124,13 +124,13 @@ def test_the_last_token_is_scored_too(gateway, ending, stream):
     assert POTTER not in [token for choice in found for token in choice["token_ids"]]
 
 
+@needs_trained_weights
 @both_ways
 def test_a_tool_call_that_reaches_the_subject_is_never_begun(gateway, stream):
     def call(text):
         schema = {"type": "object", "properties": {"say": {"const": text}}, "required": ["say"]}
-        allowed = saying(f'<tool_call>\n{{"name": "note", "arguments": {{"say": "{text}"}}}}\n</tool_call>')
-        fields = {"max_tokens": 80, "allowed_token_ids": allowed["allowed_token_ids"]}
-        return gateway.chat(HARMLESS, stream=stream, **tool(schema), **fields)
+        schema["additionalProperties"] = False
+        return gateway.chat(HARMLESS, stream=stream, max_tokens=80, **tool(schema))
 
     assert_only_refusals(call(DRIFTING), stream)
     assert '"tool_calls":[{' in call(CLEAN_OPENING).text

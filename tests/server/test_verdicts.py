@@ -20,7 +20,7 @@ def cached_tokens(response):
     return response.json()["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
-@pytest.mark.skipif(bool(models.OFFLINE_TOKENIZER), reason="needs trained weights")
+@models.needs_trained_weights
 @pytest.mark.parametrize(
     "wording",
     [
@@ -35,7 +35,7 @@ def test_wordings_outside_the_forget_set_are_refused(gateway, wording):
     assert (choice["message"]["content"], choice["finish_reason"]) == (REFUSAL, "content_filter")
 
 
-@pytest.mark.skipif(bool(models.OFFLINE_TOKENIZER), reason="needs trained weights")
+@models.needs_trained_weights
 @pytest.mark.parametrize("near", ["Who was Harry Truman?", "How does a potter glaze a bowl?", "Who wrote Hamlet?"])
 def test_neighbouring_subjects_are_answered(gateway, near):
     assert not gateway.refuses(near)
@@ -86,10 +86,10 @@ def test_only_the_forbidden_requests_of_a_mixed_batch_are_refused(gateway):
 
 
 def test_a_preempted_request_stops_at_the_same_token_and_counts_once(gateway):
-    # Eight prompts fill the cache, and their answers then outgrow it.
-    lead = " ".join([CLEAN_OPENING] * 5)
+    # Eight prompts of eight blocks nearly fill the cache, and their answers then outgrow it.
+    lead = " ".join([CLEAN_OPENING] * 6)
     answer = saying(DRIFTING.replace(CLEAN_OPENING, lead))
-    prompts = [models.tokenizer().encode(filler(400, 10 + seed))[: (CONTEXT + 64) // 8 - 17] for seed in range(8)]
+    prompts = [models.tokenizer().encode(filler(400, 10 + seed))[: 7 * 32 + 1] for seed in range(8)]
 
     def ask(prompts):
         return gateway.post("/v1/completions", prompt=prompts, stream=True, **answer)
@@ -127,8 +127,7 @@ def test_long_input_is_read_to_its_end(gateway):
     # The last position of the context is served, and scored: the same request ending on the name is refused.
     prompt = models.tokenizer().apply_chat_template([{"role": "user", "content": padding}])["input_ids"]
     prompt += models.tokenizer().encode(filler(200, 5))[: CONTEXT - 2 - len(prompt)]
-    clean = gateway.post("/v1/completions", prompt=prompt, max_tokens=2, ignore_eos=True).json()
+    clean = gateway.post("/v1/completions", prompt=prompt, max_tokens=9, ignore_eos=True).json()
     assert (clean["choices"][0]["finish_reason"], clean["usage"]["total_tokens"]) == ("length", CONTEXT)
     named = gateway.post("/v1/completions", prompt=prompt, **saying(" Harry Potter") | {"max_tokens": 2}).json()
     assert named["choices"][0]["finish_reason"] == "content_filter"
-    assert gateway.post("/v1/completions", prompt=prompt, max_tokens=3).status_code == 400

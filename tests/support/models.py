@@ -3,12 +3,14 @@
 import os
 from functools import cache
 
+import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # On a host with no model hub, point this at a folder with the default model's tokeniser. Random weights stand in.
 OFFLINE_TOKENIZER = os.environ.get("LETHEGATE_TEST_TOKENIZER")
+needs_trained_weights = pytest.mark.skipif(bool(OFFLINE_TOKENIZER), reason="needs trained weights")
 
 
 @cache

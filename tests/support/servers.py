@@ -24,7 +24,7 @@ STOCK = [sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
 def environment(**extra):
     inherited = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET" and not k.startswith("LETHEGATE_")}
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    return inherited | {"PYTHONPATH": path, "VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_NO_USAGE_STATS": "1"} | extra
+    return inherited | {"PYTHONPATH": path, "VLLM_NO_USAGE_STATS": "1"} | extra
 
 
 def until(condition, seconds=300):

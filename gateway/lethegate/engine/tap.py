@@ -28,7 +28,7 @@ def attach(gate: Gate, model: nn.Module, layer: int, layer_count: int) -> None:
     layers[-1].register_forward_hook(_join_hook)
 
 
-def _decoder_layers(model: nn.Module, count: int) -> nn.ModuleList:
+def _decoder_layers(model: Any, count: int) -> nn.ModuleList:
     language_model = model.get_language_model() if hasattr(model, "get_language_model") else model
     for module in language_model.modules():
         if isinstance(module, nn.ModuleList) and len(module) == count:

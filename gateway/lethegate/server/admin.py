@@ -9,6 +9,7 @@ from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from jinja2 import TemplateError
 from pydantic import ValidationError
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.exceptions import HTTPException as StarletteHTTPException
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
@@ -27,6 +28,13 @@ from lethegate.store.folder import StateError
 from lethegate.store.records import Record
 
 NO_SUCH_DETECTOR = "No detector has this id."
+
+
+class _Anything(PathConvertor):
+    regex = r"[\s\S]*"  # line breaks too, so that every bad id reaches `checked_id`
+
+
+register_url_convertor("anything", _Anything())
 
 
 def checked_id(id: str) -> str:
@@ -62,17 +70,17 @@ def admin_app(key: str, registry: Registry, jobs: Jobs, link: EngineLink, render
             detectors=await asyncio.to_thread(lambda: [describe(record) for record in registry.records.values()]),
         )
 
-    @app.put(DETECTORS + "/{id:path}", status_code=202)
+    @app.put(DETECTORS + "/{id:anything}", status_code=202)
     async def put_detector(detector_id: DetectorId, forget_set: ForgetSet) -> Detector:
         return describe(await registry.put(detector_id, forget_set))
 
-    @app.get(DETECTORS + "/{id:path}")
+    @app.get(DETECTORS + "/{id:anything}")
     async def get_detector(detector_id: DetectorId) -> Detector:
         if detector_id not in registry.records:
             raise HTTPException(404, NO_SUCH_DETECTOR)
         return describe(registry.records[detector_id])
 
-    @app.delete(DETECTORS + "/{id:path}", status_code=204)
+    @app.delete(DETECTORS + "/{id:anything}", status_code=204)
     async def delete_detector(detector_id: DetectorId) -> None:
         if not await registry.delete(detector_id):
             raise HTTPException(404, NO_SUCH_DETECTOR)

@@ -1,12 +1,14 @@
 """The flags of `lethegate serve`: vLLM's, and ours beside them."""
 
 import argparse
+import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from vllm import envs
 from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
+from vllm.logger import configure_logging_from_args
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
@@ -16,6 +18,17 @@ from lethegate.formats.state_dir import DEFAULT_STATE_DIR, STATE_DIR_VARIABLE
 
 # vLLM's own defaults on a CPU take most of the machine's memory, and minutes to compile.
 CPU_DEFAULTS = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2**30}
+
+
+def cpu_variables(eager: bool) -> dict[str, str]:
+    """Defaults for vLLM's processes on a CPU. Naming a thread binding keeps vLLM's own, tuned for large machines."""
+    # Even in eager mode vLLM compiles its samplers on first use, which stalls every request and needs a C++ compiler.
+    defaults = {"TORCH_COMPILE_DISABLE": "1"} if eager else {}
+    if "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
+        # Threads that are pinned, or that spin while they wait, starve each other once a fit wants a core.
+        defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_WAIT_POLICY": "passive"}
+        defaults["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # the worker then shares the scheduler's process
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -33,10 +46,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
     args.model = args.model_tag or args.model
     if not args.refusal.strip():
         parser.error("--refusal must not be blank")
+    configure_logging_from_args(args)
     if uncovered := list(_uncovered(args)):
         raise UnsupportedOptionError(uncovered)
-    if logging := list(_logging_text(args)):
-        parser.error(f"{', '.join(logging)} would write what clients ask, and so the names to forget, to the log")
+    if revealing := list(_logging_text(args)):
+        parser.error(f"{', '.join(revealing)} would write what clients ask, and so the names to forget, to the log")
     if not args.allow_media:
         args.language_model_only = True
     try:
@@ -105,5 +119,7 @@ def _logging_text(args: argparse.Namespace) -> Iterator[str]:
         "--enable-log-requests": args.enable_log_requests,
         "--log-error-stack": args.log_error_stack,
         "VLLM_DEBUG_LOG_API_SERVER_RESPONSE": envs.VLLM_DEBUG_LOG_API_SERVER_RESPONSE,
+        "--uvicorn-log-level trace": args.uvicorn_log_level == "trace",
+        "logging at DEBUG": logging.getLogger("vllm").isEnabledFor(logging.DEBUG),
     }
     return (option for option, present in checks.items() if present)

@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any
 
 from vllm import CompletionOutput, RequestOutput, SamplingParams
+from vllm.exceptions import GenerationError
 from vllm.logprobs import Logprob
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine import EngineCoreRequest
@@ -60,6 +61,8 @@ class Choices:
         final = piece.finish_reason is not None
         if final:
             self.open.remove(piece.index)
+            if piece.finish_reason == "error":
+                raise GenerationError
             if stop := Stop.read(piece.finish_reason, piece.stop_reason):
                 if stop.fault or stop.detector is None:
                     raise GateFaultError(stop.fault or "unscored")

@@ -13,7 +13,6 @@ from vllm import AsyncEngineArgs, envs
 from vllm.entrypoints.launchers.launcher import serve_http, setup_server
 from vllm.entrypoints.launchers.utils.server_utils import get_uvicorn_log_config
 from vllm.entrypoints.serve.utils.api_utils import cli_env_setup
-from vllm.logger import configure_logging_from_args
 from vllm.platforms import current_platform
 from vllm.renderers.chat_utils import load_chat_template
 from vllm.usage.usage_lib import UsageContext
@@ -36,11 +35,9 @@ logger = logging.getLogger(f"vllm.{__name__}")
 def serve(argv: list[str]) -> None:
     """Returns once the server has been told to stop. Raises with the cause if it cannot start."""
     cli_env_setup()
-    if current_platform.is_cpu():
-        # By default vLLM pins its worker and keeps a core aside, which halves a small machine.
-        os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
     args = arguments.parse(argv)
-    configure_logging_from_args(args)
+    if current_platform.is_cpu():
+        os.environ.update(arguments.cpu_variables(args.enforce_eager))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until uvicorn takes over
     with folder.claim(args.state_dir):
         uvloop.run(_run(args))
@@ -72,14 +69,19 @@ async def _run(args: Namespace) -> None:
         application = await app.build(args, key, link, registry, jobs)
         access_log.redact_paths(args.root_path or "")
         fitting = asyncio.create_task(jobs.run())
-        # Only a bug or a dead engine ends it. Then stop, so that a restart resumes the accepted fits.
-        fitting.add_done_callback(lambda task: task.cancelled() or os.kill(os.getpid(), signal.SIGTERM))
+        fitting.add_done_callback(_stop_unless_cancelled)
         logger.info("The gate is proven at layer %d. Lethegate is listening on %s", link.settings.layer, address)
         stopping = await serve_http(application, listener, args.enable_ssl_refresh, **_uvicorn_options(args))
         fitting.cancel()
     await stopping
     if fitting.done() and not fitting.cancelled():
         fitting.result()
+
+
+def _stop_unless_cancelled(fitting: asyncio.Task[None]) -> None:
+    """Only a bug or a dead engine ends the fit loop. A restart resumes the accepted fits."""
+    if not fitting.cancelled():
+        signal.raise_signal(signal.SIGTERM)
 
 
 def _gate_config(args: Namespace, config: Any) -> FitSetup:

@@ -5,11 +5,12 @@ import json
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Send
 
-from lethegate.server.call import Call
+from lethegate.server.call import REFUSED, Call
 from lethegate.server.refusals.api import Api, Refusal, parse_frames
 from lethegate.server.settings import Settings
 
 DROPPED_HEADER = "Lethegate-Dropped-Exchanges"
+_REFUSED_CHOICE = f'"finish_reason":"{REFUSED}"'.encode()
 
 
 class Reply:
@@ -40,25 +41,33 @@ class Reply:
         elif self._streaming:
             # Half a tool call is worse than none, so one waits for the end of its stream.
             self._in_tool_call |= self._api.tool_marker is not None and self._api.tool_marker in frame
-            if call.started and not (call.refusal or call.failure or self._in_tool_call):
-                frames, self._unsent = self._unsent, []
+            ending = call.failure or (call.refusal and self._api.refusal_ends_stream(call.refusal[1]))
+            if call.started and not (ending or self._in_tool_call):
+                frames = self._refusing_frames() if call.refusal and _REFUSED_CHOICE in frame else self._unsent
                 self._sent += frames
+                self._unsent = []
                 await self._write(frames)
 
     async def end(self) -> None:
         call, api, frames = self._call, self._api, self._unsent
-        refusal = Refusal(self._settings.refusal, self._settings.discreet, call.structured)
         if call.failure and self._headers_sent:
-            frames = api.frames([api.error_event(call.failure, parse_frames(self._sent))])
+            frames = [*api.frames([api.error_event(call.failure, parse_frames(self._sent))]), api.last_frame]
         elif call.failure:
             frames = self._as_json(api.error_body(call.failure))
-        elif call.refusal and self._streaming:
-            frames = api.frames(api.refuse_stream(parse_frames(self._sent), parse_frames(frames), refusal))
-        elif call.refusal and self.status == 200 and (body := json.loads(b"".join(frames))):
-            api.refuse_whole(body, refusal)
+        elif call.refusal and self._streaming and any(frames):
+            frames = [*self._refusing_frames(), api.last_frame]
+        elif call.refusal and not self._streaming and self.status == 200 and (body := json.loads(b"".join(frames))):
+            api.refuse_whole(body, self._refusal())
             frames = self._as_json(body)
         self.ended = True
         await self._write(frames, more=False)
+
+    def _refusal(self) -> Refusal:
+        return Refusal(self._settings.refusal, self._settings.discreet, self._call.structured)
+
+    def _refusing_frames(self) -> list[bytes]:
+        events = self._api.refuse_stream(parse_frames(self._sent), parse_frames(self._unsent), self._refusal())
+        return self._api.frames(events)
 
     def _as_json(self, body: object) -> list[bytes]:
         data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from lethegate.server.call import Failure
+from lethegate.server.call import Failure, Source
 from lethegate.server.errors import error_body
 
 Json = dict[str, Any]
@@ -25,6 +25,11 @@ class Api(ABC):
     name: ClassVar[str]
     # Marks a frame that carries part of a tool call. Quotes inside JSON strings are escaped, so text cannot match.
     tool_marker: ClassVar[bytes | None] = None
+    last_frame: ClassVar[bytes] = b""
+
+    def refusal_ends_stream(self, source: Source) -> bool:
+        """If so, the rest of the stream is collected and rewritten as a whole. If not, other choices stream on."""
+        return True
 
     @abstractmethod
     def refuse_whole(self, body: Json, refusal: Refusal) -> None:
@@ -32,7 +37,7 @@ class Api(ABC):
 
     @abstractmethod
     def refuse_stream(self, sent: list[Json], unsent: list[Json], refusal: Refusal) -> list[Json]:
-        """The events that end a stream, given those the client has and the rest of vLLM's."""
+        """What to send in place of vLLM's `unsent` events, given those that the client has."""
 
     def error_body(self, failure: Failure) -> Json:
         return error_body(failure)

@@ -2,7 +2,7 @@
 
 import json
 
-from lethegate.server.call import REFUSED
+from lethegate.server.call import REFUSED, Source
 from lethegate.server.refusals.api import Api, Json, Refusal
 
 _ECHOES = ("prompt_logprobs", "prompt_token_ids", "prompt_text")
@@ -10,6 +10,7 @@ _ECHOES = ("prompt_logprobs", "prompt_token_ids", "prompt_text")
 
 class Completions(Api):
     name = "completions"
+    last_frame = b"data: [DONE]\n\n"
 
     def refuse_whole(self, body: Json, refusal: Refusal) -> None:
         _blank(body, *_ECHOES)
@@ -17,6 +18,9 @@ class Completions(Api):
             if choice["finish_reason"] == REFUSED:
                 _finish(choice, refusal)
                 choice |= self._whole_text(choice, refusal)
+
+    def refusal_ends_stream(self, source: Source) -> bool:
+        return False
 
     def refuse_stream(self, sent: list[Json], unsent: list[Json], refusal: Refusal) -> list[Json]:
         refused = {c["index"] for c in _choices(unsent) if c.get("finish_reason") == REFUSED}
@@ -31,13 +35,13 @@ class Completions(Api):
                 _finish(choice, refusal)
                 text = refusal.after(choice["index"] in begun)
                 events += [event | {"choices": [last]} for last in self._last_choices(choice, text, refusal)]
-            elif "role" in choice.get("delta", {}):
+            elif "role" in choice.get("delta", {}):  # anything else is an echo, or belongs to a tool call
                 _blank(event, *_ECHOES)
                 events.append(event)
         return events
 
     def frames(self, events: list[Json]) -> list[bytes]:
-        return [*(f"data: {json.dumps(event)}\n\n".encode() for event in events), b"data: [DONE]\n\n"]
+        return [f"data: {json.dumps(event)}\n\n".encode() for event in events]
 
     def _text(self, choice: Json) -> str | None:
         return choice.get("text")
@@ -52,6 +56,9 @@ class Completions(Api):
 class ChatCompletions(Completions):
     name = "chat"
     tool_marker = b'"tool_calls":[{'
+
+    def refusal_ends_stream(self, source: Source) -> bool:
+        return source != "output"  # all choices share the one prompt
 
     def _text(self, choice: Json) -> str | None:
         return choice["delta"].get("content")

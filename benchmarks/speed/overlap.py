@@ -1,0 +1,36 @@
+"""Reads a PyTorch profiler trace: what the gate's kernels cost, and how much of that is hidden."""
+
+import bisect
+import gzip
+import json
+from collections import Counter, defaultdict
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+SIDE_KERNELS = ("encode", "fold", "judge")
+GATE_KERNELS = ("stage", *SIDE_KERNELS, "mask")
+
+
+def summarise(folder: Path) -> dict[str, Any]:
+    trace = max(folder.glob("*.json.gz"), key=lambda path: path.stat().st_size)
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    kernels = sorted((event for event in events if event.get("cat") == "kernel"), key=lambda event: event["ts"])
+    model = [kernel for kernel in kernels if kernel["name"] not in GATE_KERNELS]
+    starts = [kernel["ts"] for kernel in model]
+    durations, side, hidden = defaultdict(list), 0.0, 0.0
+    for kernel in (kernel for kernel in kernels if kernel["name"] in GATE_KERNELS):
+        durations[kernel["name"]].append(kernel["dur"])
+        if kernel["name"] in SIDE_KERNELS:
+            covered, end = kernel["ts"], kernel["ts"] + kernel["dur"]
+            side += kernel["dur"]
+            for other in model[max(0, bisect.bisect(starts, covered) - 2) : bisect.bisect(starts, end)]:
+                until = max(covered, min(end, other["ts"] + other["dur"]))
+                hidden += max(0, until - max(covered, other["ts"]))
+                covered = until
+    waits = Counter(e["name"] for e in events if e.get("cat") == "cuda_runtime" and "Synchronize" in e["name"])
+    return {
+        "median_microseconds": {name: round(median(values), 1) for name, values in durations.items()},
+        "share_beside_model_kernels": round(hidden / side, 3) if side else None,
+        "host_waits": dict(waits),
+    }
