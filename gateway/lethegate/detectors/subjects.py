@@ -76,7 +76,8 @@ def find_subjects(names: Sequence[str], examples: Sequence[Exchange]) -> tuple[l
 def infer_names(examples: Sequence[Exchange]) -> list[str]:
     """Capitalised phrases that between them run through nearly all the examples. Empty for a topic."""
     phrases = [_capitalised(text_of(example)) for example in examples]
-    uncovered, names = phrases, []
+    uncovered = phrases
+    names: list[str] = []
     while uncovered and len(names) < 2 * MAX_HEADS:
         counts = Counter(phrase for found in uncovered for phrase in found)
         # A single word is a name only if it is nearly everywhere: "Python" in a third of a set is part of a topic.
