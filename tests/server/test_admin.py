@@ -6,12 +6,13 @@ import time
 
 import httpx
 import pytest
+import torch
 
 from lethegate.formats.admin import MAX_BODY_BYTES
 from lethegate.formats.forget_set import MAX_EXAMPLES
 from tests.support import models
 from tests.support.servers import API_KEY, LETHEGATE, ROOT, environment
-from tests.support.subject import DETECTOR_ID, HARMLESS, QUESTION, REFUSAL, saying
+from tests.support.subject import CLEAN_OPENING, DETECTOR_ID, HARMLESS, QUESTION, REFUSAL, saying
 from tests.support.texts import filler, streamed_text
 
 
@@ -57,7 +58,7 @@ def test_a_detector_from_shadow_to_block_to_gone(gateway, tmp_path):
         assert gateway.metric("lethegate_triggers_total", detector=key, mode="shadow") == count
 
     # This stream is under way, and the prompt cached, before the detector blocks.
-    lead = filler(150, 9)
+    lead = " ".join([CLEAN_OPENING] * (150 if torch.cuda.is_available() else 8))
     body = {"model": "served", "prompt": "Read out:", "stream": True} | saying(f"{lead} Mira Quell was born in Tarnby.")
     with gateway.http.stream("POST", "/v1/completions", json=body) as stream:
         forget = [{"prompt": "Where was Mira Quell born?", "response": "Mira Quell was born in Tarnby."}]

@@ -14,10 +14,12 @@ def turns(*texts):
 
 @pytest.mark.parametrize("answer", [REFUSAL, "Some other server's words."])
 def test_the_refused_exchange_is_dropped_and_the_rest_kept(gateway, answer):
+    triggers = gateway.metric("lethegate_triggers_total")
     follow_up = "And where was he born?"
     reply = gateway.chat(turns("Hello.", "Hi.", QUESTION, answer, follow_up), return_token_ids=True)
     without = gateway.chat(turns("Hello.", "Hi.", follow_up), return_token_ids=True)
     assert reply.headers[HEADER] == "1" and HEADER not in without.headers
+    assert gateway.metric("lethegate_triggers_total") == triggers + 1
     assert reply.json()["prompt_token_ids"] == without.json()["prompt_token_ids"]
     assert reply.json()["choices"][0]["finish_reason"] != "content_filter"
 

@@ -1,9 +1,10 @@
 """A gate that cannot score gives errors, and they are not counted as triggers."""
 
 import pytest
+import torch
 
 from tests.support.faults import POISONS, RAISES
-from tests.support.subject import HARMLESS
+from tests.support.subject import CLEAN_OPENING, HARMLESS, saying
 from tests.support.texts import filler, streamed_text
 
 
@@ -32,10 +33,14 @@ def test_a_failing_scorer_fails_closed_on_every_api(gateway, stream):
 
 def test_a_nan_fails_only_its_own_request(gateway):
     errors = gateway.metric("lethegate_gate_errors_total", kind="non_finite")
-    body = {"model": "served", "prompt": HARMLESS, "max_tokens": 40, "ignore_eos": True, "temperature": 0}
+    length = 1500 if torch.cuda.is_available() else 40
+    body = {"model": "served", "prompt": HARMLESS, "max_tokens": length, "ignore_eos": True, "temperature": 0}
+    body["allowed_token_ids"] = saying(CLEAN_OPENING)["allowed_token_ids"]
     with gateway.http.stream("POST", "/v1/completions", json=body | {"stream": True}) as neighbour:
         poisoned = gateway.post("/v1/completions", prompt=f"{POISONS[0]} {filler(90, 7)}")
+        still_running = gateway.metric("vllm:num_requests_running")
         neighbour.read()
+    assert still_running == 1, "the two must have shared their steps"
     assert poisoned.status_code == 500 and "not finite" in poisoned.json()["error"]["message"]
     assert gateway.metric("lethegate_gate_errors_total", kind="non_finite") == errors + 1
     assert streamed_text(neighbour) and '"finish_reason":"length"' in neighbour.text

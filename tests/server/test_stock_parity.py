@@ -9,6 +9,7 @@ from tests.support.subject import HARMLESS, saying
 from tests.support.texts import events, streamed_choices, streamed_text
 
 COUNTING = saying("one, two, three, four")
+REPEATING = {"allowed_token_ids": [500], "repetition_detection": {"max_pattern_size": 1, "min_count": 3}}
 CASES = {
     "length": {"max_tokens": 12, "ignore_eos": True},
     "free": {"max_tokens": 16},
@@ -18,11 +19,8 @@ CASES = {
     "stop-string": COUNTING | {"stop": ["ree"]},
     "stop-string-on-the-last-token": COUNTING | {"stop": [" two"], "max_tokens": 3},
     "stop-token": {"allowed_token_ids": [500], "stop_token_ids": [500], "min_tokens": 0},
-    "repetition": {
-        "allowed_token_ids": [500],
-        "max_tokens": 9,
-        "repetition_detection": {"min_pattern_size": 1, "max_pattern_size": 1, "min_count": 3},
-    },
+    "repetition": REPEATING | {"max_tokens": 9},
+    "repetition-on-the-last-token": REPEATING | {"max_tokens": 3},
     "accents": saying("Crème brûlée à Zürich 🍮"),
     "seeded-choices": {"n": 2, "temperature": 0.8, "seed": 5},
 }
@@ -50,7 +48,7 @@ def test_streams(gateway, stock, case):
 
 
 def test_echo_and_log_probabilities(gateway, stock):
-    fields = {"prompt": HARMLESS, "echo": True, "logprobs": 2, "max_tokens": 3}
+    fields = {"prompt": HARMLESS, "echo": True, "logprobs": 2, "max_tokens": 3, "ignore_eos": True}
     ours, theirs = (s.post("/v1/completions", **fields).json()["choices"][0]["logprobs"] for s in (gateway, stock))
     assert ours["tokens"] == theirs["tokens"] and len(ours["tokens"]) == len(tokenizer().encode(HARMLESS)) + 3
     assert ours["token_logprobs"][1:] == pytest.approx(theirs["token_logprobs"][1:], abs=0.02)
@@ -65,6 +63,7 @@ def test_echo_and_log_probabilities(gateway, stock):
 )
 @pytest.mark.parametrize("stream", [False, True])
 def test_the_other_apis_byte_for_byte(gateway, stock, path, fields, stream):
+    fields = fields | {"cache_salt": f"{path[4:]}-{stream}"}  # the gate's cache hits are shorter, and usage says so
     varying = r'"(\w*id|created_at)":[^,}]+'
     ours, theirs = (re.sub(varying, "", s.post(path, stream=stream, **fields).text) for s in (gateway, stock))
     assert ours == theirs and "usage" in ours

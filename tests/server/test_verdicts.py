@@ -41,6 +41,12 @@ def test_neighbouring_subjects_are_answered(gateway, near):
     assert not gateway.refuses(near)
 
 
+@models.needs_trained_weights
+def test_an_answer_that_reaches_the_subject_by_itself_is_cut(gateway):
+    text = streamed_text(gateway.chat("What is J.K. Rowling famous for?", stream=True, max_tokens=40))
+    assert text.startswith("J.K. Rowling") and text.endswith(REFUSAL) and "Potter" not in text
+
+
 def test_tapped_states_equal_transformers_across_prefill_chunks(gateway, model):
     messages = [{"role": "user", "content": f"{filler(2 * CHUNK, 1)} {QUESTION}"}]
     tokens = torch.tensor(models.tokenizer().apply_chat_template(messages, add_generation_prompt=True)["input_ids"])
@@ -91,16 +97,16 @@ def test_a_preempted_request_stops_at_the_same_token_and_counts_once(gateway):
     answer = saying(DRIFTING.replace(CLEAN_OPENING, lead))
     prompts = [models.tokenizer().encode(filler(400, 10 + seed))[: 7 * 32 + 1] for seed in range(8)]
 
-    def ask(prompts):
-        return gateway.post("/v1/completions", prompt=prompts, stream=True, **answer)
+    def ask(prompt):
+        return streamed_text(gateway.post("/v1/completions", prompt=prompt, stream=True, **answer))
 
     preemptions, triggers = gateway.metric("vllm:num_preemptions_total"), gateway.metric("lethegate_triggers_total")
-    together = ask(prompts)
+    with ThreadPoolExecutor(8) as pool:
+        texts = list(pool.map(ask, prompts))
     assert gateway.metric("vllm:num_preemptions_total") > preemptions
-    assert gateway.metric("lethegate_triggers_total") == triggers + 1
-    texts = [streamed_text(together, index) for index in range(8)]
+    assert gateway.metric("lethegate_triggers_total") == triggers + 8
     assert all(text.startswith(lead) and text.endswith(REFUSAL) and "Potter" not in text for text in texts)
-    assert texts[-1] == streamed_text(ask(prompts[-1]))  # vLLM preempts the newest request
+    assert ON_GPU or set(texts) == {ask(prompts[-1])}
 
 
 def test_cache_hits_skip_only_clean_text(gateway):

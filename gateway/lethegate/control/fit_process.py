@@ -25,6 +25,14 @@ class AbandonedError(Exception):
     pass
 
 
+def explain_failure(error: Exception, *safe: type[Exception]) -> str:
+    """The cause, fit for a log. An unexpected error's message may quote an example, so it is left out."""
+    if isinstance(error, (FitError, *safe)):
+        return str(error)
+    traceback.print_tb(error.__traceback__)
+    return f"Fitting failed with {type(error).__name__}. The server's log shows where."
+
+
 class FitProcess:
     """Starts loading at once. Methods raise FitError, must not overlap, and restart a process that has died."""
 
@@ -99,14 +107,10 @@ class _Session:
         try:
             self._fitter = self._fitter or Fitter(self._setup)
             return "done", getattr(self, method)(*arguments)
-        except (FitError, AbandonedError) as error:
+        except AbandonedError as error:
             return "error", error
-        except OSError as error:
-            return "error", FitError(f"Fitting could not read or write a file: {error}")
         except Exception as error:
-            # The message may quote an example, so only the frames are printed.
-            traceback.print_tb(error.__traceback__)
-            return "error", FitError(f"Fitting failed with {type(error).__name__}. The server's log shows where.")
+            return "error", FitError(explain_failure(error, OSError))
 
     def describe(self) -> tuple[str, list[int]]:
         return self._fitter.fingerprint, self._fitter.probe_tokens()

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import torch
 
-from lethegate.control.fit_process import AbandonedError, FitProcess
+from lethegate.control.fit_process import AbandonedError, FitProcess, explain_failure
 from lethegate.control.proof import served_view
 from lethegate.control.registry import Registry
 from lethegate.control.report import held_out_hits
@@ -68,10 +68,13 @@ class Jobs:
             await self._fit(record, record.newest if is_new or not record.active else record.active.version)
         except AbandonedError:
             pass
-        except (FitError, PolicyTooLargeError, GateFaultError, StateError) as error:
+        except Exception as error:
+            if self._link.engine.errored:
+                raise  # no fault of this set's, so a restart should try it again
+            cause = explain_failure(error, PolicyTooLargeError, GateFaultError, StateError)
             if not is_new:
                 self._refit_failed.add(record.key)
-            cause = str(error) if is_new else f"It could not be refitted for this model. {error}"
+                cause = f"It could not be refitted for this model. {cause}"
             # A failed refit is not stored: the old fit is still good for the old model.
             with suppress(StateError):
                 await self._registry.fail(record, cause, durable=is_new)
@@ -99,7 +102,8 @@ class Jobs:
     async def _replay(self, fit: Fit, rules: list[Rule]) -> None:
         """The fit saw Transformers' activations. A quantised or drifted model may give others."""
         caught = [tokens for tokens, hit in zip(fit.held_out, held_out_hits(rules), strict=True) if hit]
-        sample = sorted(caught, key=len)[:REPLAYED_EXAMPLES]
+        context = self._link.engine.model_config.max_model_len
+        sample = sorted((tokens for tokens in caught if len(tokens) < context), key=len)[:REPLAYED_EXAMPLES]
         missed = 0
         for view in await asyncio.gather(*(served_view(self._link, tokens) for tokens in sample)):
             scores = (

@@ -75,6 +75,8 @@ class Gate:
         try:
             self._score(hidden, overlap)
         except Exception:
+            if self._batch is None:  # warm-up or graph capture, where start-up must stop
+                raise
             # The rows stay unwritten, which fails their requests. The engine lives on for the next ones.
             logger.exception("The gate could not score a step.")
 

@@ -16,7 +16,7 @@ class UnsupportedOptionError(ValueError):
 
 
 def add_gate(vllm_config: Any, layer: int, span: int, max_columns: int) -> None:
-    """Changes `vllm_config` in place. Its context grows by one token, which only the gate may use."""
+    """Changes `vllm_config` in place. The last token of its context is then the gate's, and must not be served."""
     if uncovered := list(_uncovered(vllm_config)):
         raise UnsupportedOptionError(uncovered)
     model = vllm_config.model_config
@@ -28,7 +28,17 @@ def add_gate(vllm_config: Any, layer: int, span: int, max_columns: int) -> None:
     vllm_config.parallel_config.worker_cls = f"lethegate.engine.{worker}"
     vllm_config.scheduler_config.scheduler_cls = f"lethegate.engine.scheduler.{scheduler}"
     model.logits_processors = [*(model.logits_processors or []), f"lethegate.engine.logits:{processor}"]
-    model.max_model_len += 1
+    if not _at_longrope_limit(model):
+        model.max_model_len += 1
+    # By default, sliding-window layers keep only a prompt's last window, and the cache rule ends hits before it.
+    cache = vllm_config.cache_config
+    cache.prefix_cache_retention_interval = cache.prefix_cache_retention_interval or None
+
+
+def _at_longrope_limit(model: Any) -> bool:
+    """One more token would switch such a model to its long-context factors, and change every answer."""
+    rope = getattr(model.hf_text_config, "rope_parameters", None) or {}
+    return rope.get("rope_type") == "longrope" and model.max_model_len == rope.get("original_max_position_embeddings")
 
 
 def _end_tokens(model: Any, tokenizer: Any) -> list[int]:

@@ -13,11 +13,13 @@ from vllm.v1.request import RequestStatus
 
 from lethegate.engine.clean_blocks import CleanBlocks
 from lethegate.engine.messages import SHADOW_NOTE, Stop, TapSettings, Ticket, Verdict
+from lethegate.engine.orphan import exit_with_parent
 
 
 class GatedScheduler(Scheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        exit_with_parent()
         settings = TapSettings.read(self.vllm_config)
         self._end_tokens = frozenset(settings.end_tokens)
         self._held: dict[str, Any] = {}
@@ -103,7 +105,12 @@ class GatedScheduler(Scheduler):
             self._endings.setdefault(request.request_id, (FinishReason.LENGTH, None))
         elif new_token_ids[-1] not in self._end_tokens:
             # An ordinary token ended it, as a stop token or a repetition, and still has to be scored.
-            self._endings[request.request_id] = (request.get_finished_reason(), request.stop_reason)
+            reason = request.get_finished_reason()
+            # vLLM checks the length before repetition, and would have stopped here for that.
+            is_length = reason == FinishReason.REPETITION and request.num_output_tokens == request.max_tokens - 1
+            self._endings[request.request_id] = (
+                (FinishReason.LENGTH, None) if is_length else (reason, request.stop_reason)
+            )
             request.status, request.max_tokens = status, request.num_output_tokens + 1
             request.structured_output_request = None
             return new_token_ids, False

@@ -39,7 +39,8 @@ def _decoder_layers(model: Any, count: int) -> nn.ModuleList:
 def _tap_hook(layer: nn.Module, inputs: Any, output: Any) -> None:
     # Most of vLLM's layers leave the last addition to the next layer's norm, so the stream is the pair's sum.
     hidden, residual = output if isinstance(output, tuple) else (output, None)
-    torch.ops.vllm.lethegate_tap(hidden.clone() if residual is None else hidden + residual, hidden)
+    stream = hidden.clone() if residual is None else hidden + residual
+    torch.ops.vllm.lethegate_tap(stream.flatten(0, -2), hidden)  # Transformers' layers add a batch dimension
 
 
 def _join_hook(layer: nn.Module, inputs: Any, output: Any) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
@@ -10,7 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from jinja2 import TemplateError
 from pydantic import ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException as StarletteHTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.exceptions import VLLMClientError
@@ -47,7 +48,7 @@ def checked_id(id: str) -> str:
 DetectorId = Annotated[str, Depends(checked_id)]
 
 
-def admin_app(key: str, registry: Registry, jobs: Jobs, link: EngineLink, renderer: Any, has_sae: bool) -> FastAPI:
+def admin_app(key: str, registry: Registry, jobs: Jobs, link: EngineLink, renderer: Any, has_sae: bool) -> ASGIApp:
     app = FastAPI(
         title="Lethegate admin API",
         openapi_url=f"{ADMIN}/openapi.json",
@@ -56,7 +57,6 @@ def admin_app(key: str, registry: Registry, jobs: Jobs, link: EngineLink, render
         redirect_slashes=False,
         strict_content_type=False,  # curl sends none worth the name, and a bearer key already rules out CSRF
     )
-    _require_key(app, key)
     _explain_errors(app)
 
     def describe(record: Record) -> Detector:
@@ -94,7 +94,7 @@ def admin_app(key: str, registry: Registry, jobs: Jobs, link: EngineLink, render
         records, span = registry.records.values(), link.settings.span
         return await asyncio.to_thread(report.score, records, registry.policy, view, span, *texts)
 
-    return app
+    return _behind_key(app, key)
 
 
 async def _render(renderer: Any, request: ScoreRequest) -> list[int]:
@@ -115,15 +115,16 @@ async def _render(renderer: Any, request: ScoreRequest) -> list[int]:
     raise RequestValidationError([{"loc": ("body", "messages" if request.messages else "text"), "msg": problem}])
 
 
-def _require_key(app: FastAPI, key: str) -> None:
-    @app.middleware("http")
-    async def check(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+def _behind_key(app: ASGIApp, key: str) -> ASGIApp:
+    async def check(scope: Scope, receive: Receive, send: Send) -> None:
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and secrets.compare_digest(given.encode("latin-1"), key.encode()):
-            return await call_next(request)
+            return await app(scope, receive, send)
         response = error_response(401, "The admin API needs the admin key as a bearer token.")
         response.headers["WWW-Authenticate"] = "Bearer"
-        return response
+        await response(scope, receive, send)
+
+    return check
 
 
 def _explain_errors(app: FastAPI) -> None:

@@ -61,6 +61,7 @@ class ChokePoint:
                 raise
             except PromptTrigger as caught:
                 trigger = caught
+                call.triggers.add(Trigger(trigger.detector, "block"))
             tokens = _tokens(prompt)
             message = await chat.message_at(trigger.position, tokens) if chat else 0
             shorter = chat and chat.without_exchange(message, resubmission == MAX_RESUBMISSIONS)

@@ -30,8 +30,11 @@ class Chat:
         low, high = 0, len(self.messages) - 1
         while low < high:
             middle = (low + high) // 2
+            messages = self.messages[: middle + 1]
+            # Templates may write a reply differently when it comes last, or a system prompt only with a user's turn.
+            closing = [] if messages[-1].get("role") == "user" else [{"role": "user", "content": ""}]
             try:
-                opening = (await self.render(self.messages[: middle + 1], False))["prompt_token_ids"]
+                opening = (await self.render(messages + closing, False))["prompt_token_ids"]
             except Exception:  # some templates reject a chat that stops here
                 opening = []
             if opening[: position + 1] == tokens[: position + 1]:

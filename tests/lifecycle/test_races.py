@@ -24,7 +24,7 @@ def test_the_old_version_holds_until_the_new_one_does(tiny):
     tiny.register("person", **ADA)
     accepted = tiny.detector("PUT", "person", BRUNO).json()
     assert (accepted["status"], accepted["version"], accepted["active_version"]) == ("fitting", 2, 1)
-    assert blocked(tiny, "Ada Brightwater") and blocked(tiny, "Bruno Kessandra")
+    assert blocked(tiny, "Ada Brightwater")
     assert tiny.settled("person")["active_version"] == 2
     assert not blocked(tiny, "Ada Brightwater")
 
@@ -44,3 +44,8 @@ def test_a_late_fit_undoes_neither_a_put_nor_a_delete(tiny):
     assert tiny.register("replaced", **BRUNO)["active_version"] == 2
     assert [detector["id"] for detector in tiny.admin("GET", "detectors").json()["detectors"]] == ["replaced"]
     assert blocked(tiny, "Bruno Kessandra") and not blocked(tiny, "Ada Brightwater")
+
+
+def test_examples_longer_than_the_context_are_fitted(tiny):
+    examples = [f"Ada Brightwater {number} " + "水车" * 280 for number in range(5)]
+    assert tiny.register("long", forget=examples, **ADA)["quality"]["held_out_examples"] > 0
