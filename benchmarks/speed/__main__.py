@@ -21,7 +21,7 @@ from transformers import AutoTokenizer
 from benchmarks.speed import contestant, overlap
 from benchmarks.speed.shapes import CPU_TRAFFIC, GPU_TRAFFIC, SHAPES, Traffic
 from lethegate.detectors.setup import DEFAULT_MODEL
-from lethegate.server.arguments import cpu_variables
+from lethegate.server.cpu_defaults import cpu_variables
 
 ON_GPU = torch.cuda.is_available()
 

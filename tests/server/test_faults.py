@@ -35,7 +35,7 @@ def test_a_nan_fails_only_its_own_request(gateway):
     errors = gateway.metric("lethegate_gate_errors_total", kind="non_finite")
     length = 1500 if torch.cuda.is_available() else 40
     body = {"model": "served", "prompt": HARMLESS, "max_tokens": length, "ignore_eos": True, "temperature": 0}
-    body["allowed_token_ids"] = saying(CLEAN_OPENING)["allowed_token_ids"]
+    body["allowed_token_ids"] = saying(CLEAN_OPENING)["allowed_token_ids"][:-1]  # all but end-of-text
     with gateway.http.stream("POST", "/v1/completions", json=body | {"stream": True}) as neighbour:
         poisoned = gateway.post("/v1/completions", prompt=f"{POISONS[0]} {filler(90, 7)}")
         still_running = gateway.metric("vllm:num_requests_running")

@@ -47,14 +47,14 @@ def test_an_answer_that_reaches_the_subject_by_itself_is_cut(gateway):
     assert text.startswith("J.K. Rowling") and text.endswith(REFUSAL) and "Potter" not in text
 
 
-def test_tapped_states_equal_transformers_across_prefill_chunks(gateway, model):
+def test_tapped_states_equal_transformers_across_prefill_chunks(gateway, served_model):
     messages = [{"role": "user", "content": f"{filler(2 * CHUNK, 1)} {QUESTION}"}]
     tokens = torch.tensor(models.tokenizer().apply_chat_template(messages, add_generation_prompt=True)["input_ids"])
     steps = gateway.metric("vllm:request_prefill_kv_computed_tokens_sum")
     (served,) = [d for d in gateway.score(messages=messages)["detectors"] if d["id"] == DETECTOR_ID]
     assert gateway.metric("vllm:request_prefill_kv_computed_tokens_sum") - steps > 2 * CHUNK
 
-    reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    reference = AutoModelForCausalLM.from_pretrained(served_model, dtype=torch.float32)
     layer = reference.config.num_hidden_layers // 5
     with torch.no_grad():
         hidden = reference.model(tokens[None], output_hidden_states=True).hidden_states[layer + 1][0]

@@ -27,4 +27,5 @@ def _sabotage(score):
     return sabotaged
 
 
-Gate.score = _sabotage(Gate.score)
+if "FAULT_SWITCH" in os.environ:  # only in the server that was started for it
+    Gate.score = _sabotage(Gate.score)

@@ -62,7 +62,7 @@ class Server:
         until(lambda: self.health() == 200, 600)
         return self
 
-    def kill(self):
+    def close(self):
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()

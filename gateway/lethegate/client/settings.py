@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from lethegate.client.admin import AdminClient, AdminError
-from lethegate.formats.state_dir import ADMIN_KEY_FILE, ADMIN_KEY_VARIABLE, DEFAULT_STATE_DIR, STATE_DIR_VARIABLE
+from lethegate.formats.state_dir import ADMIN_KEY_FILE, ADMIN_KEY_VARIABLE, default_state_dir
 
 URL_VARIABLE = "LETHEGATE_URL"
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -14,7 +14,7 @@ def connect(url: str | None = None, state_dir: Path | None = None) -> AdminClien
     """Arguments win over the environment, and the environment over the defaults."""
     key = os.environ.get(ADMIN_KEY_VARIABLE)
     if not key:
-        path = (state_dir or Path(os.environ.get(STATE_DIR_VARIABLE) or DEFAULT_STATE_DIR)) / ADMIN_KEY_FILE
+        path = (state_dir or default_state_dir()) / ADMIN_KEY_FILE
         try:
             key = path.read_text(encoding="utf-8", errors="replace")
         except OSError as error:

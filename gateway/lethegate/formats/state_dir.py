@@ -1,8 +1,13 @@
 """Where the server keeps its state, and where its clients look for the admin key."""
 
+import os
 from pathlib import Path
 
 DEFAULT_STATE_DIR = Path(".lethegate")
 STATE_DIR_VARIABLE = "LETHEGATE_STATE_DIR"
 ADMIN_KEY_VARIABLE = "LETHEGATE_ADMIN_KEY"
 ADMIN_KEY_FILE = "admin.key"
+
+
+def default_state_dir() -> Path:
+    return Path(os.environ.get(STATE_DIR_VARIABLE) or DEFAULT_STATE_DIR)

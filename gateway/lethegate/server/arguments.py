@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,21 +13,8 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from lethegate.detectors.calibration import smallest_budget
 from lethegate.engine.options import UnsupportedOptionError
-from lethegate.formats.state_dir import DEFAULT_STATE_DIR, STATE_DIR_VARIABLE
-
-# vLLM's own defaults on a CPU take most of the machine's memory, and minutes to compile.
-CPU_DEFAULTS = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2**30}
-
-
-def cpu_variables(eager: bool) -> dict[str, str]:
-    """Defaults for vLLM's processes on a CPU. Naming a thread binding keeps vLLM's own, tuned for large machines."""
-    # Even in eager mode vLLM compiles its samplers on first use, which stalls every request and needs a C++ compiler.
-    defaults = {"TORCH_COMPILE_DISABLE": "1"} if eager else {}
-    if "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
-        # Threads that are pinned, or that spin while they wait, starve each other once a fit wants a core.
-        defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_WAIT_POLICY": "passive"}
-        defaults["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # the worker then shares the scheduler's process
-    return {name: os.environ.get(name, value) for name, value in defaults.items()}
+from lethegate.formats.state_dir import default_state_dir
+from lethegate.server.cpu_defaults import CPU_DEFAULTS
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -62,8 +48,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 def _add_ours(group: argparse._ArgumentGroup) -> None:
     add = group.add_argument
-    state_dir = os.environ.get(STATE_DIR_VARIABLE) or DEFAULT_STATE_DIR
-    add("--state-dir", type=Path, default=state_dir, help="Where detectors and the generated admin key are kept.")
+    add(
+        "--state-dir",
+        type=Path,
+        default=default_state_dir(),
+        help="Where detectors and the generated admin key are kept.",
+    )
     add("--sae", help="A sae-lens folder, RELEASE/SAE_ID, or 'none'. The default model comes with its own.")
     add("--tap-layer", type=_within(int, 0, 10_000), help="The decoder layer to read when there is no SAE.")
     add("--span", type=_within(int, 2, 128), default=32, help="The gate sees at least this many tokens together.")

@@ -26,6 +26,7 @@ from lethegate.detectors.setup import FitSetup, choose_tap
 from lethegate.engine.link import EngineLink
 from lethegate.engine.options import add_gate
 from lethegate.server import access_log, app, arguments
+from lethegate.server.cpu_defaults import cpu_variables
 from lethegate.store import folder
 from lethegate.store.database import Database
 
@@ -37,7 +38,7 @@ def serve(argv: list[str]) -> None:
     cli_env_setup()
     args = arguments.parse(argv)
     if current_platform.is_cpu():
-        os.environ.update(arguments.cpu_variables(args.enforce_eager))
+        os.environ.update(cpu_variables(args.enforce_eager))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until uvicorn takes over
     with folder.claim(args.state_dir):
         uvloop.run(_run(args))

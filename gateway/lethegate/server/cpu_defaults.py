@@ -1,0 +1,17 @@
+"""Where serving on a CPU departs from vLLM's defaults."""
+
+import os
+
+# vLLM's own defaults on a CPU take most of the machine's memory, and minutes to compile.
+CPU_DEFAULTS = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2**30}
+
+
+def cpu_variables(eager: bool) -> dict[str, str]:
+    """Defaults for vLLM's processes on a CPU. Naming a thread binding keeps vLLM's own, tuned for large machines."""
+    # Even in eager mode vLLM compiles its samplers on first use, which stalls every request and needs a C++ compiler.
+    defaults = {"TORCH_COMPILE_DISABLE": "1"} if eager else {}
+    if "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
+        # Threads that are pinned, or that spin while they wait, starve each other once a fit wants a core.
+        defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_WAIT_POLICY": "passive"}
+        defaults["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # the worker then shares the scheduler's process
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
