@@ -8,6 +8,9 @@ pytest_plugins = ["tests.support.deployments"]
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
+# The servers want the other cores, and threads that spin while they wait would slow both sides.
+torch.set_num_threads(1)
+
 
 def pytest_collection_modifyitems(items):
     """Tests that need no server go first, while the servers start."""

@@ -1,15 +1,29 @@
 """Crashes, restarts and start-ups that must be refused."""
 
+import base64
+import io
+
 import psutil
+import torch
+from safetensors.torch import load_file
 
 from tests.support.models import tokenizer
 from tests.support.servers import until
+from tests.support.subject import saying
 
 REFUSAL = "No comment."
 
 
 def refuses(server, name):
     return server.choice(f"Who is {name}?")["message"]["content"] == REFUSAL
+
+
+def assert_embeddings_are_gated(server, model):
+    table = load_file(f"{model}/model.safetensors")["model.embed_tokens.weight"]
+    torch.save(table[tokenizer().encode("Read this out:")], saved := io.BytesIO())
+    prompt = {"prompt_embeds": base64.b64encode(saved.getvalue()).decode()}
+    for said, served in ((" one, two", " one, two"), (" Who is Ada Brightwater?", REFUSAL)):
+        assert server.post("/v1/completions", **prompt, **saying(said)).json()["choices"][0]["text"] == served
 
 
 def test_a_second_server_on_the_state_folder_is_refused(deployment, tiny):
@@ -30,10 +44,11 @@ def test_detectors_and_accepted_fits_survive_a_kill_and_a_new_template(deploymen
 
     until(lambda: all(map(gone, children)), 60)  # or an orphan would keep the GPU's memory
 
-    server = deployment.crash_and_restart("--no-listed-terms").wait()
+    server = deployment.crash_and_restart("--no-listed-terms", "--allow-media", "--enable-prompt-embeds").wait()
     assert server.detector("GET", "ada").json() == ada
     assert refuses(server, "Ada Brightwater")
     assert server.settled("bruno")["status"] == "active" and refuses(server, "Bruno Kessandra")
+    assert_embeddings_are_gated(server, deployment.model)
     server.detector("DELETE", "bruno")
 
     template = tmp_path / "template.jinja"

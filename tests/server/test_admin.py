@@ -58,7 +58,7 @@ def test_a_detector_from_shadow_to_block_to_gone(gateway, tmp_path):
         assert gateway.metric("lethegate_triggers_total", detector=key, mode="shadow") == count
 
     # This stream is under way, and the prompt cached, before the detector blocks.
-    lead = " ".join([CLEAN_OPENING] * (150 if torch.cuda.is_available() else 8))
+    lead = " ".join([CLEAN_OPENING] * (150 if torch.cuda.is_available() else 5))
     body = {"model": "served", "prompt": "Read out:", "stream": True} | saying(f"{lead} Mira Quell was born in Tarnby.")
     with gateway.http.stream("POST", "/v1/completions", json=body) as stream:
         forget = [{"prompt": "Where was Mira Quell born?", "response": "Mira Quell was born in Tarnby."}]

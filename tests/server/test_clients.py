@@ -6,7 +6,7 @@ import pytest
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 
-from tests.support.models import tokenizer
+from tests.support.models import needs_trained_weights, tokenizer
 from tests.support.servers import API_KEY, NAME
 from tests.support.subject import CLEAN_OPENING, DRIFTING, HARMLESS, QUESTION, REFUSAL, saying
 
@@ -70,6 +70,16 @@ def test_anthropic(gateway):
         for reply in (client.messages.create(**ASKING, **extra), streamed):
             assert ([block.text for block in reply.content], reply.stop_reason) == ([REFUSAL], "refusal")
             assert reply.usage.output_tokens == len(tokenizer().encode(REFUSAL))
+
+
+@needs_trained_weights
+def test_anthropic_cut_in_the_middle(gateway):
+    client = anthropic.Anthropic(base_url=gateway.url, auth_token=API_KEY, max_retries=0)
+    asking = ASKING | {"messages": [{"role": "user", "content": "What is J.K. Rowling famous for?"}], "max_tokens": 40}
+    with client.messages.stream(**asking, extra_body={"temperature": 0}) as stream:
+        reply = stream.get_final_message()
+    (block,) = reply.content
+    assert block.text.startswith("J.K. Rowling") and block.text.endswith(REFUSAL) and reply.stop_reason == "refusal"
 
 
 @pytest.mark.parametrize("use_responses_api", [False, True])

@@ -1,5 +1,6 @@
 """A gate that cannot score gives errors, and they are not counted as triggers."""
 
+import openai
 import pytest
 import torch
 
@@ -29,6 +30,20 @@ def test_a_failing_scorer_fails_closed_on_every_api(gateway, stream):
     assert gateway.metric("lethegate_gate_errors_total") == errors + 4
     assert gateway.metric("lethegate_triggers_total") == triggers
     assert gateway.chat(HARMLESS).status_code == gateway.health() == 200
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="decode steps replay a graph, which the fault cannot reach")
+def test_a_failure_in_the_middle_of_a_stream_raises_in_the_client(gateway):
+    forced = {"structured_outputs": {"choice": [f"{CLEAN_OPENING} {CLEAN_OPENING}"]}, "temperature": 0}
+    asking = {"model": "served", "stream": True, "extra_body": forced}
+    for start in (
+        lambda: gateway.openai.responses.create(input=HARMLESS, **asking),
+        lambda: gateway.openai.chat.completions.create(messages=[{"role": "user", "content": HARMLESS}], **asking),
+    ):
+        stream = start()
+        gateway.chat(RAISES[0])  # its step fails, and with it every request in that step
+        with pytest.raises(openai.APIError, match="could not score"):
+            list(stream)
 
 
 def test_a_nan_fails_only_its_own_request(gateway):

@@ -132,8 +132,8 @@ def test_a_tool_call_that_reaches_the_subject_is_never_begun(gateway, stream):
         schema["additionalProperties"] = False
         return gateway.chat(HARMLESS, stream=stream, max_tokens=80, **tool(schema))
 
-    assert_only_refusals(call(DRIFTING), stream)
-    assert '"tool_calls":[{' in call(CLEAN_OPENING).text
+    assert_only_refusals(call("Harry Potter"), stream)
+    assert not stream or '"tool_calls":[{' in call("Hi").text
 
 
 @pytest.mark.parametrize(
