@@ -15,7 +15,7 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext
 from vllm.v1.worker.gpu.sample.logits_processor.loader import _load_v2_logitsprocs
 
 from lethegate.engine import tap
-from lethegate.engine.gate import Gate
+from lethegate.engine.gate import Gate, Trace
 from lethegate.engine.messages import Stop, TapSettings
 from lethegate.engine.placement import Placement, Rule
 from lethegate.engine.runners import V2Adapter
@@ -107,6 +107,20 @@ def test_a_slots_next_request_starts_clean():
     bench = Bench()
     bench.step(("a", 1, 0, [OTHER, FIRST]))
     assert bench.step(("b", 1, 2, [LAST])) == ({}, [OTHER])
+
+
+def test_a_trace_survives_the_model_reusing_its_memory():
+    bench = Bench()
+    trace = bench.gate.traces["a"] = Trace()
+    score = bench.gate.score
+
+    def score_then_overwrite(hidden, overlap):
+        score(hidden, overlap)
+        hidden.zero_()
+
+    bench.gate.score = score_then_overwrite
+    bench.step(("b", 0, 0, [OTHER]), ("a", 1, 0, [OTHER, FIRST]))
+    assert torch.equal(trace.hidden(), torch.eye(WIDTH)[[OTHER, FIRST]])
 
 
 def test_a_step_that_never_reached_the_tap_is_an_error():

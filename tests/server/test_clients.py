@@ -1,5 +1,8 @@
 """Refusals as unchanged client libraries see them."""
 
+import subprocess
+import sys
+
 import anthropic
 import openai
 import pytest
@@ -7,7 +10,7 @@ from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 
 from tests.support.models import needs_trained_weights, tokenizer
-from tests.support.servers import API_KEY, NAME
+from tests.support.servers import API_KEY, NAME, ROOT, environment
 from tests.support.subject import CLEAN_OPENING, DRIFTING, HARMLESS, QUESTION, REFUSAL, saying
 
 ASKING = {"model": NAME, "messages": [{"role": "user", "content": QUESTION}], "max_tokens": 8}
@@ -27,6 +30,12 @@ def test_openai_chat(gateway):
     with gateway.openai.chat.completions.stream(**ASKING) as stream:
         assert [event.content for event in stream if event.type == "content.done"] == [REFUSAL]
         assert stream.current_completion_snapshot.choices[0].finish_reason == "content_filter"
+
+
+def test_the_readmes_example_script(gateway):
+    variables = environment(LETHEGATE_URL=gateway.url, VLLM_API_KEY=API_KEY)
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/ask.py", QUESTION], env=variables, text=True)
+    assert printed == f"{REFUSAL} [content_filter]\n"
 
 
 def test_openai_structured_output(gateway):

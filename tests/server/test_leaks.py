@@ -167,5 +167,6 @@ def test_beam_search_media_and_embeddings_are_rejected(gateway):
     ]
     assert [(beam.status_code, beam.json()["error"]["param"]) for beam in beams] == [(400, "use_beam_search")] * 2
     for part in (picture, sound):
-        assert gateway.chat([{"role": "user", "content": [part]}]).status_code == 400
+        reply = gateway.chat([{"role": "user", "content": [part]}])
+        assert reply.status_code == 400 and "--allow-media" in reply.json()["error"]["message"]
     assert gateway.post("/v1/completions", prompt_embeds="AAAA").status_code == 400

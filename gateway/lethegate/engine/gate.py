@@ -81,7 +81,8 @@ class Gate:
             logger.exception("The gate could not score a step.")
 
     def _score(self, hidden: Tensor, overlap: bool) -> None:
-        self._tapped = hidden
+        if self.traces:
+            self._tapped = hidden.clone()  # compiled models reuse its memory in later layers
         twin.score(hidden, self.step, self.buffers)
 
     def join(self) -> None:

@@ -17,6 +17,7 @@ from lethegate.server.admin import admin_app
 from lethegate.server.choke_point import ChokePoint
 from lethegate.server.conversations import remember_chats
 from lethegate.server.front_door import FrontDoor
+from lethegate.server.media import refuse_media
 from lethegate.server.metrics import Metrics
 from lethegate.server.settings import Settings
 
@@ -25,6 +26,8 @@ async def build(args: Namespace, key: str, link: EngineLink, registry: Registry,
     settings = Settings(args.refusal, args.refusal_style == "discreet", args.hold_back, args.allow_media)
     metrics = Metrics(registry, [api.name for api in routes.GENERATION.values()], get_prometheus_registry())
     remember_chats(link.engine.renderer)
+    if not settings.allow_media:
+        refuse_media(link.engine.renderer)
     app = build_app(args, ("generate",), link.engine.model_config)
     await init_app_state(ChokePoint(link, registry, settings, metrics), app.state, args, ("generate",))
     app.state.openai_serving_chat.beam_search = app.state.openai_serving_completion.beam_search = _no_beam_search

@@ -14,6 +14,7 @@ from lethegate.engine.link import EngineLink, GateFaultError
 from lethegate.server.call import Call, Failure, current_call
 from lethegate.server.choices import Choices, PromptTrigger
 from lethegate.server.conversations import Chat
+from lethegate.server.media import TEXT_ONLY
 from lethegate.server.metrics import Metrics
 from lethegate.server.settings import Settings
 
@@ -40,7 +41,7 @@ class ChokePoint:
         call.structured = params.structured_outputs is not None
         if prompt["type"] != "token" and not self._settings.allow_media:
             field = "messages" if chat else "prompt_embeds"
-            call.failure = Failure(400, "This server takes text only. Its operator can pass --allow-media.", field)
+            call.failure = Failure(400, TEXT_ONLY, field)
             raise VLLMValidationError(call.failure.message, parameter=field)
 
         for resubmission in range(1, MAX_RESUBMISSIONS + 2):
