@@ -53,6 +53,11 @@ def window_maxima(activations: Tensor, span: int, first_position: int = 0, state
     """
     tokens, width = activations.shape
     lead = first_position % span
+    if tokens == 1 and state is not None:  # a decode step, which is not worth padding to a span
+        if not lead:
+            state[0], state[1] = state[1], 0
+        state[1] = torch.maximum(state[1], activations[0])
+        return state.amax(0, keepdim=True).to(activations.dtype)
     spans = torch.nn.functional.pad(activations, (0, 0, lead, -(lead + tokens) % span)).unflatten(0, (-1, span))
     before = activations.new_zeros(width)
     if state is not None:
