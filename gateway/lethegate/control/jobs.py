@@ -1,13 +1,11 @@
 """Fits forget sets one at a time, and checks each on the served model before it goes live."""
 
 import asyncio
-import logging
 from contextlib import suppress
 
 import torch
 
 from lethegate.control.fit_process import AbandonedError, FitProcess, explain_failure
-from lethegate.control.proof import served_view
 from lethegate.control.registry import Registry
 from lethegate.control.report import held_out_hits
 from lethegate.detectors.errors import FitError
@@ -19,8 +17,6 @@ from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.store.folder import StateError
 from lethegate.store.records import Active, Record, Version
-
-logger = logging.getLogger(f"vllm.{__name__}")
 
 REPLAYED_EXAMPLES = 6
 
@@ -105,7 +101,7 @@ class Jobs:
         context = self._link.engine.model_config.max_model_len
         sample = sorted((tokens for tokens in caught if len(tokens) < context), key=len)[:REPLAYED_EXAMPLES]
         missed = 0
-        for view in await asyncio.gather(*(served_view(self._link, tokens) for tokens in sample)):
+        for view in await asyncio.gather(*(self._link.trace(tokens) for tokens in sample)):
             scores = (
                 head_scores(r.head, view.hidden, view.muted, self._link.settings.span) - r.threshold for r in rules
             )

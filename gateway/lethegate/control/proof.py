@@ -1,16 +1,13 @@
 """Start-up evidence that the running gate sees what fitting sees, and triggers where it should."""
 
-from dataclasses import dataclass
-
 import torch
-from torch import Tensor
 
 from lethegate.control.fit_process import FitProcess
-from lethegate.engine.link import EngineLink
+from lethegate.engine.link import EngineLink, Traced
 from lethegate.engine.messages import Stop
 from lethegate.engine.placement import Rule
 from lethegate.formats.fit import DIRECTION, Head
-from sae_gate.span import Columns, encode, is_start
+from sae_gate.span import Columns, encode
 
 PROBE = "probe"
 
@@ -19,35 +16,22 @@ class ProofError(ValueError):
     pass
 
 
-@dataclass(frozen=True)
-class ServedView:
-    hidden: Tensor  # [tokens, width]
-    muted: Tensor  # [tokens]
-    trigger: Stop | None
-
-
-async def served_view(link: EngineLink, tokens: list[int]) -> ServedView:
-    traced = await link.trace(tokens)
-    muted = is_start(torch.tensor(tokens), torch.tensor(link.settings.start_tokens, dtype=torch.int64))
-    return ServedView(traced.hidden, muted, traced.trigger)
-
-
 async def prove(link: EngineLink, fitter: FitProcess) -> str:
     """Returns the fingerprint that fits must carry. Leaves a probe head installed."""
     fingerprint, tokens = await fitter.describe()
     tokens = tokens[: link.engine.model_config.max_model_len - 1]
-    view = await served_view(link, tokens)
+    view = await link.trace(tokens)
     await fitter.verify(tokens, view.hidden)
     position, rule = _probe_rule(view)
     await link.install([rule])
-    trigger = (await served_view(link, tokens)).trigger
+    trigger = (await link.trace(tokens)).trigger
     if trigger != Stop(PROBE, position):
         outcome = f"it triggered at {trigger.position}" if trigger else "it did not"
         raise ProofError(f"The gate should have triggered at token {position} of the probe, and {outcome}.")
     return fingerprint
 
 
-def _probe_rule(view: ServedView) -> tuple[int, Rule]:
+def _probe_rule(view: Traced) -> tuple[int, Rule]:
     """A head whose only column is the residual of the token least like all before it."""
     count = len(view.hidden)
     directions = torch.nn.functional.normalize(view.hidden - view.hidden[~view.muted].mean(0)).bfloat16()

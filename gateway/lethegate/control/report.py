@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lethegate.control.policy import Policy
-from lethegate.control.proof import ServedView
 from lethegate.detectors.scorer import explain
+from lethegate.engine.link import Traced
 from lethegate.engine.placement import Rule
 from lethegate.formats.admin import Detector, DetectorScore, Progress, Quality, Score
 from lethegate.formats.fit import Fit
@@ -61,7 +61,7 @@ def _share(flags: Tensor) -> float | None:
 
 
 def score(
-    records: Iterable[Record], policy: Policy, view: ServedView, span: int, text: str, token_texts: Sequence[str]
+    records: Iterable[Record], policy: Policy, view: Traced, span: int, text: str, token_texts: Sequence[str]
 ) -> Score:
     """`blocked` is the running gate's own verdict. The figures are computed here, from the residuals it tapped."""
     matched = {policy.terms.triggers[match.key] for match in policy.terms.matcher.find(text)}
@@ -76,7 +76,7 @@ def score(
 
 
 def _score_detector(
-    record: Record, rules: list[Rule], named: bool, view: ServedView, span: int, token_texts: Sequence[str]
+    record: Record, rules: list[Rule], named: bool, view: Traced, span: int, token_texts: Sequence[str]
 ) -> DetectorScore:
     result = DetectorScore(
         id=record.id,

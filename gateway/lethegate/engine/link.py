@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from safetensors.torch import load
 from torch import Tensor
 from vllm import SamplingParams
@@ -13,6 +14,7 @@ from vllm.inputs import tokens_input
 
 from lethegate.engine.messages import SHADOW_NOTE, Fault, Stop, TapSettings, Ticket
 from lethegate.engine.placement import Placement, Rule
+from sae_gate.span import is_start
 
 
 class GateFaultError(RuntimeError):
@@ -25,6 +27,7 @@ class GateFaultError(RuntimeError):
 @dataclass(frozen=True)
 class Traced:
     hidden: Tensor  # [tokens, width]
+    muted: Tensor  # [tokens] bool: start tokens, which the gate ignores
     trigger: Stop | None  # the running gate's own verdict
 
 
@@ -68,7 +71,8 @@ class EngineLink:
         trigger = Stop(*fields) if fields else None
         # The one sampled token was scored too, and is no part of the caller's text.
         in_text = trigger is not None and trigger.position < len(tokens)
-        return Traced(load(data)["hidden"][: len(tokens)], trigger if in_text else None)
+        muted = is_start(torch.tensor(tokens), torch.tensor(self.settings.start_tokens, dtype=torch.int64))
+        return Traced(load(data)["hidden"][: len(tokens)], muted, trigger if in_text else None)
 
     def _read_shadow_notes(self) -> None:
         processor = self.engine.output_processor

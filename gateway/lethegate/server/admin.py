@@ -18,7 +18,6 @@ from vllm.exceptions import VLLMClientError
 
 from lethegate.control import report
 from lethegate.control.jobs import Jobs
-from lethegate.control.proof import served_view
 from lethegate.control.registry import Registry, TooManyDetectorsError
 from lethegate.engine.link import EngineLink, GateFaultError
 from lethegate.formats.admin import MAX_ID_CHARACTERS, Detector, DetectorList, Score, ScoreRequest
@@ -88,7 +87,7 @@ def admin_app(key: str, registry: Registry, jobs: Jobs, link: EngineLink, render
     @app.post(SCORE)
     async def score(request: ScoreRequest) -> Score:
         tokens = await _render(renderer, request)
-        view = await served_view(link, tokens)
+        view = await link.trace(tokens)
         tokenizer = link.engine.renderer.get_tokenizer()
         texts = tokenizer.decode(tokens), [tokenizer.decode([token]) for token in tokens]
         records, span = registry.records.values(), link.settings.span

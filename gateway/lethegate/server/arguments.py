@@ -11,7 +11,7 @@ from vllm.logger import configure_logging_from_args
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from lethegate.detectors.calibration import smallest_budget
+from lethegate.detectors.calibration import DEFAULT_BUDGET, smallest_budget
 from lethegate.engine.options import UnsupportedOptionError
 from lethegate.formats.state_dir import default_state_dir
 from lethegate.server.cpu_defaults import CPU_DEFAULTS
@@ -60,7 +60,7 @@ def _add_ours(group: argparse._ArgumentGroup) -> None:
     add(
         "--false-refusal-budget",
         type=_within(float, smallest_budget(), 0.5),
-        default=0.001,
+        default=DEFAULT_BUDGET,
         help="The share of background requests that all heads together may refuse.",
     )
     add("--listed-terms", action=argparse.BooleanOptionalAction, default=True, help="Also match each set's names.")
