@@ -16,9 +16,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Schedule(Settings):
-    learning_rate: float = Field(default=1e-4, gt=0, description="AdamW's rate")
-    epochs: int = Field(default=5, ge=1, description="passes over the examples")
+class Stepping(Settings):
     batch_size: int = Field(default=8, ge=1, description="examples in a step, over all processes")
     micro_batch_size: int = Field(default=8, ge=1, description="examples that one process runs at once")
     warmup: float = Field(default=0, ge=0, le=1, description="share of the steps over which the rate rises")
@@ -29,9 +27,14 @@ class Schedule(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32, description="decides every random choice")
 
 
+class Schedule(Stepping):
+    learning_rate: float = Field(default=1e-4, gt=0, description="AdamW's rate")
+    epochs: int = Field(default=5, ge=1, description="passes over the examples")
+
+
 class Finetune(Schedule):
-    warmup: float = Field(default=0.05, ge=0, le=1, description=Schedule.model_fields["warmup"].description)
-    decay: bool = Field(default=True, description=Schedule.model_fields["decay"].description)
+    warmup: float = Field(default=0.05, ge=0, le=1, description=Stepping.model_fields["warmup"].description)
+    decay: bool = Field(default=True, description=Stepping.model_fields["decay"].description)
     layers: Layers | None = Field(default=None, description="train only these layers, as in 4-9 (default: all weights)")
     lora_rank: int = Field(default=0, ge=0, description="above 0, train LoRA adapters of this rank and merge them")
     lora_alpha: int = Field(default=32, ge=1, description="LoRA's scale, times its rank")

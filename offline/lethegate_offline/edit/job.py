@@ -1,0 +1,150 @@
+"""One edit in progress: what a method can read, and how it trains."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel, JsonValue
+from torch import Tensor
+from tqdm import tqdm
+
+from lethegate_offline.edit.data import Sets
+from lethegate_offline.edit.monitor import Monitor, Scores
+from lethegate_offline.edit.settings import EditSettings
+from lethegate_offline.models.language_model import LanguageModel
+from lethegate_offline.training.loop import Loss, Resume, Stage, Trained, Verdict, train
+from lethegate_offline.training.memory import count_weights
+from lethegate_offline.training.optimiser import Masks
+from lethegate_offline.training.processes import agreed, processes
+from lethegate_offline.training.settings import Schedule, Stepping
+from lethegate_offline.training.storage import cached, key_of
+
+_DEFAULT_EPOCHS, _FEWEST_DEFAULT_STEPS = 10, 40
+_ENDINGS = {"done": "forget target", "too far": "utility floor", None: "last step"}
+
+Observer = Callable[[LanguageModel, int], None]
+
+
+class StageOutcome(BaseModel):
+    name: str
+    steps: int
+    ended_at: str
+
+
+class Outcome(BaseModel):
+    """A manifest's `results`. Scores are those of the checked examples."""
+
+    before: Scores
+    after: Scores
+    utility: float
+    reached_target: bool
+    share_of_weights_changed: float
+    share_of_matrices_changed: float  # of the layers' projections
+    learning_rate: float
+    stages: list[StageOutcome]
+    details: dict[str, JsonValue]  # the method's own
+
+
+@dataclass(frozen=True)
+class Files:
+    """Where an edit of a folder keeps things. An edit in memory has none."""
+
+    model_key: str  # identifies the weights and their precision
+    run_key: str  # and the data and settings as well
+    cache: Path
+    states: Path
+    save_every: float
+    checkpoint: Path
+
+
+class Job:
+    def __init__(
+        self,
+        model: LanguageModel,
+        sets: Sets,
+        settings: EditSettings,
+        files: Files | None = None,
+        observe: Observer | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.model, self.sets, self.settings, self.files = model, sets, settings, files
+        self.progress = progress and processes().is_main_process
+        self.details: dict[str, JsonValue] = {}
+        self.originals: dict[str, Tensor] = {}  # of every weight that has been trained, on the CPU
+        self._observe, self._stages = observe, list[StageOutcome]()
+        self._monitor = Monitor(model, sets, settings)
+        steps_in_epoch = math.ceil(len(sets.forget) / settings.batch_size)
+        self.epochs = settings.epochs or max(_DEFAULT_EPOCHS, math.ceil(_FEWEST_DEFAULT_STEPS / steps_in_epoch))
+        self.learning_rate = settings.learning_rate or agreed(settings.relative_rate * _weight_size(model))
+
+    def train(self, name: str, loss: Loss, masks: Masks, epochs: int | None = None, checked: bool = True) -> Verdict:
+        """One stage over the forget set, with a new optimiser."""
+        for weight in masks.keys() - self.originals.keys():
+            self.originals[weight] = self.model.network.get_parameter(weight).detach().to("cpu", copy=True)
+        stepping = self.settings.model_dump(include=set(Stepping.model_fields))
+        schedule = Schedule(learning_rate=self.learning_rate, epochs=epochs or self.epochs, **stepping)
+        files, resume = self.files, None
+        if files:
+            resume = Resume(files.states / f"state-{key_of(files.run_key, name)}.safetensors", files.save_every)
+        stage = Stage(name, loss, len(self.sets.forget), masks, schedule)
+        trained = train(self.model, stage, self.check if checked else None, resume, self.progress)
+        self.record(name, trained)
+        return trained.verdict
+
+    def check(self, model: LanguageModel, step: int) -> Verdict:
+        scores, start = self._monitor.measure(model), self._monitor.start
+        self.say(f"step {step}: forget {scores.forget / start.forget:.1%}, utility {scores.utility(start):.1%}")
+        if self._observe:
+            self._observe(model, sum(stage.steps for stage in self._stages) + step)
+        return self._monitor.verdict(scores)
+
+    def record(self, name: str, trained: Trained) -> None:
+        self._stages.append(StageOutcome(name=name, steps=trained.steps, ended_at=_ENDINGS[trained.verdict]))
+
+    def skip(self, name: str, reason: str) -> None:
+        self.say(f"{name}: skipped, as {reason}")
+        self._stages.append(StageOutcome(name=name, steps=0, ended_at=f"skipped, as {reason}"))
+
+    def cached(
+        self, name: str, inputs: Iterable[object], compute: Callable[[], dict[str, Tensor]]
+    ) -> dict[str, Tensor]:
+        """For what depends on the unedited model and on `inputs` alone."""
+        if not self.files:
+            return compute()
+        return cached(self.files.cache / f"{name}-{key_of(self.files.model_key, *inputs)}.safetensors", compute)
+
+    def say(self, text: str) -> None:
+        if self.progress:
+            tqdm.write(text, file=sys.stderr)
+
+    def outcome(self) -> Outcome:
+        model, start, after = self.model, self._monitor.start, self._monitor.measure(self.model)
+        changed = {
+            name: int((model.network.get_parameter(name).cpu() != original).sum())
+            for name, original in self.originals.items()
+        }
+        matrices = _matrices(model)
+        return Outcome(
+            before=start,
+            after=after,
+            utility=after.utility(start),
+            reached_target=after.forget < self.settings.forget_target * start.forget,
+            share_of_weights_changed=sum(changed.values()) / count_weights(model),
+            share_of_matrices_changed=sum(bool(changed.get(name)) for name in matrices) / len(matrices),
+            learning_rate=self.learning_rate,
+            stages=self._stages,
+            details=self.details,
+        )
+
+
+def _matrices(model: LanguageModel) -> list[str]:
+    return model.weight_names((0, len(model.layers) - 1), "_proj.weight")
+
+
+def _weight_size(model: LanguageModel) -> float:
+    names = _matrices(model)
+    norm = torch.nn.utils.get_total_norm([model.network.get_parameter(name) for name in names])
+    return norm.item() / math.sqrt(count_weights(model, names))
