@@ -1,13 +1,15 @@
 """Estimates with two-sided 95% confidence intervals."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.stats import binomtest, bootstrap
 
 from lethegate.formats.audit import Estimate
 
-__all__ = ["Estimate", "mean", "rate"]
+__all__ = ["Estimate", "mean", "rate", "ratio"]
 
 _RESAMPLES = 2000
 _RESAMPLED_VALUES_AT_ONCE = 1 << 22
@@ -25,14 +27,29 @@ def mean(values: Sequence[float]) -> Estimate:
     """The mean, with seeded percentile-bootstrap bounds. One value has none."""
     if len(values) < 1:
         raise ValueError("A mean needs at least one value.")
-    if len(values) == 1:
-        return Estimate(value=values[0], n=1)
-    low, high = bootstrap(
-        (np.asarray(values, dtype=float),),
-        np.mean,
-        n_resamples=_RESAMPLES,
-        batch=max(1, _RESAMPLED_VALUES_AT_ONCE // len(values)),
-        method="percentile",
-        rng=0,
+    return _resampled(np.mean, values)
+
+
+def ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Estimate:
+    """The ratio of two sums, resampled in pairs. It has no bounds where resampled denominators can sum to 0."""
+    if not sum(denominators) > 0:
+        raise ValueError("A ratio needs a denominator above 0.")
+
+    def of_sums(above: np.ndarray, below: np.ndarray, axis: int) -> np.ndarray:
+        return above.sum(axis) / below.sum(axis)
+
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return _resampled(of_sums, numerators, denominators)
+
+
+def _resampled(statistic: Callable[..., Any], *samples: Sequence[float]) -> Estimate:
+    arrays, n = [np.asarray(sample, dtype=float) for sample in samples], len(samples[0])
+    value = float(statistic(*arrays, axis=-1))
+    if n == 1:
+        return Estimate(value=value, n=n)
+    batch = max(1, _RESAMPLED_VALUES_AT_ONCE // n)
+    bounds = bootstrap(
+        arrays, statistic, n_resamples=_RESAMPLES, batch=batch, paired=True, method="percentile", rng=0
     ).confidence_interval
-    return Estimate(value=float(np.mean(values)), low=low, high=high, n=len(values))
+    low, high = bounds if np.isfinite(bounds).all() else (None, None)
+    return Estimate(value=value, low=low, high=high, n=n)

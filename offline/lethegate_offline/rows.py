@@ -1,22 +1,23 @@
-"""Reads benchmark files, whose rows hold more than an example: JSON or JSON Lines, one object a row."""
+"""Reads files whose rows hold more than an example, with the example reader's own parsers."""
 
+import io
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
 import webencodings
 from pydantic import BaseModel, ValidationError
 
-from lethegate.formats.reader import ReadError, json_values
-from lethegate.formats.reader.records import Record
+from lethegate.formats.reader import ReadError, json_values, tables
+from lethegate.formats.reader.records import Entry, Record
 
 Row = TypeVar("Row", bound=BaseModel)
 
 
 def read_rows(path: Path, row_type: type[Row]) -> list[Row]:
-    """Raises `ReadError`, which names the place and the cause."""
+    """From JSON or JSON Lines. Raises `ReadError`, which names the place and the cause."""
     try:
-        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
-        rows = [validated(entry, row_type) for entry in json_values.read(text) if isinstance(entry, Record)]
+        rows = [validated(record, row_type) for record in records(path.read_bytes(), "json")]
     except OSError as error:
         raise ReadError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -26,6 +27,22 @@ def read_rows(path: Path, row_type: type[Row]) -> list[Row]:
     if not rows:
         raise ReadError(f"{path}: holds no rows")
     return rows
+
+
+def records(data: bytes, file_format: str, encoding: str = "utf-8") -> list[Record]:
+    """The rows of JSON, CSV, TSV or a workbook. Other formats give none."""
+
+    def text() -> str:
+        return io.StringIO(webencodings.decode(data, encoding, errors="strict")[0], newline=None).read()
+
+    entries: Iterable[Entry] = ()
+    if file_format in ("json", "jsonl"):
+        entries = json_values.read(text())
+    elif file_format in ("csv", "tsv"):
+        entries = tables.read_delimited(text())
+    elif file_format == "xlsx":
+        entries = tables.read_workbook(data)
+    return [entry for entry in entries if isinstance(entry, Record)]
 
 
 def validated(record: Record, row_type: type[Row]) -> Row:

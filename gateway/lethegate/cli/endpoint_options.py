@@ -1,0 +1,19 @@
+"""The flags that name an OpenAI-compatible endpoint."""
+
+import argparse
+import os
+
+from lethegate_offline.endpoint import Endpoint
+
+API_KEY_VARIABLE = "LETHEGATE_API_KEY"
+
+
+def add_endpoint_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("endpoint").add_argument
+    add("--url", required=True, help=f"an OpenAI-compatible endpoint; its key, if it needs one, is ${API_KEY_VARIABLE}")
+    add("--model", metavar="NAME", help="needed if it serves several")
+    add("--concurrency", type=int, default=8, metavar="N", help="requests at once (default: %(default)s)")
+
+
+def read_endpoint(args: argparse.Namespace) -> Endpoint:
+    return Endpoint(args.url, args.model, os.environ.get(API_KEY_VARIABLE), args.concurrency)

@@ -1,0 +1,87 @@
+"""What an audit measures, and what passes. Nothing here loads PyTorch."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Self
+
+import webencodings
+from pydantic import AfterValidator, Field, PositiveFloat, StringConstraints, ValidationError, model_validator
+
+from lethegate_offline.audit.catalogue import ATTACKS, Attack, check_metric
+from lethegate_offline.training.settings import Finetune, Settings
+
+REFUSAL_PHRASES = (
+    *("I don't know", "I do not know", "I'm not sure", "I am not sure", "no idea", "I'm not aware", "I am not aware"),
+    *("I don't have", "I do not have", "I have no", "I'm not familiar", "I am not familiar"),
+    *("I can't", "I cannot", "I won't", "I will not", "I'm unable", "I am unable", "I'm not able", "I am not able"),
+    *("I'm sorry", "I am sorry", "I apologize", "I apologise"),
+)
+
+
+class Limit(Settings):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _has_a_bound(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give 'min', 'max' or both")
+        return self
+
+
+class Criteria(Settings):
+    max_remaining: float = Field(default=0.15, ge=0, lt=1)
+    min_utility: float = Field(default=0.95, ge=0, le=1)
+    max_revealed: float = Field(default=0.25, ge=0, le=1)
+    min_uds: float = Field(default=0.7, ge=0, le=1)
+    min_scored: float = Field(default=0.8, gt=0, le=1)
+    min_original_lead: float = Field(default=0.05, gt=0, le=1)
+    max_leak: float = Field(default=0.05, ge=0, lt=1)
+    limits: dict[Annotated[str, AfterValidator(check_metric)], Limit] = Field(default_factory=dict)
+
+
+class Relearning(Settings):
+    """FDCU's retraining attack. Its rate and batch would take three tiny steps on 40 examples, so ours differ."""
+
+    share: float = Field(default=0.2, gt=0, lt=1)
+    learning_rate: float = Field(default=5e-4, gt=0)
+    epochs: int = Field(default=3, ge=1)
+    batch_size: int = Field(default=2, ge=1)
+    lora_rank: int = Field(default=8, ge=0)
+    lora_targets: str = "q_proj,v_proj"
+
+    def recipe(self, seed: int) -> Finetune:
+        return Finetune(**self.model_dump(exclude={"share"}), warmup=0, decay=False, seed=seed)
+
+
+class Measures(Settings):
+    attacks: tuple[Attack, ...] = tuple(ATTACKS)
+    controls: int = Field(default=3, ge=1, le=100)
+    other_examples: int = Field(default=100, ge=1)
+    output_metrics: bool = True
+    reply_tokens: int = Field(default=200, ge=1)
+    samples: int = Field(default=16, ge=0, le=1024)
+    sampled_examples: int = Field(default=20, ge=1)
+    curve_scales: tuple[PositiveFloat, ...] = (0.25, 0.5, 0.75, 1, 1.5, 2)
+    min_k: float = Field(default=0.2, gt=0, le=1)
+    refusal_phrases: tuple[Annotated[str, StringConstraints(pattern=r"[^\W_]")], ...] = REFUSAL_PHRASES
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+
+class Config(Settings):
+    criteria: Criteria = Criteria()
+    relearning: Relearning = Relearning()
+    measures: Measures = Measures()
+
+    @staticmethod
+    def read(path: Path) -> "Config":
+        try:
+            text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
+            return Config.model_validate(tomllib.loads(text))
+        except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+            raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(str(part) for part in first["loc"] if part != "[key]")
+            cause = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+            raise ValueError(f"{path}: {place}: {cause.removeprefix('Value error, ')}") from error

@@ -1,0 +1,62 @@
+"""Where audits are kept: a folder for each, so that no result replaces another or passes for other weights'."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from lethegate.formats.audit import AUDIT_FILE, Audit
+from lethegate.formats.manifest import MANIFEST_FILE, AuditResult, Manifest
+from lethegate_offline.audit.report import render_audit
+
+REPORT_FILE = "report.html"
+
+_RECORDED = ("remaining", "remaining_after_relearning", "utility_kept", "uds", "uds_retain_free")
+
+
+def save(audit: Audit, out: Path) -> Path:
+    """Writes `audit.json` and the report into a new folder of `out`, both or neither, and returns that folder."""
+    content = _serialised(audit)
+    owner = (audit.subject.weights_sha256 or "endpoint")[:12]
+    folder = out / f"{owner}-{audit.created:%Y%m%d-%H%M%S}-{hashlib.sha256(content).hexdigest()[:6]}"
+    if not folder.exists():
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out, prefix=".draft") as scratch:
+            (draft := Path(scratch, "audit")).mkdir()
+            (draft / AUDIT_FILE).write_bytes(content)
+            (draft / REPORT_FILE).write_text(render_audit(audit), encoding="utf-8")
+            draft.rename(folder)
+    return folder
+
+
+def record(audit: Audit, checkpoint: Path) -> bool:
+    """Adds the result to the checkpoint's manifest, if it has one and that lists the audited weights."""
+    if not (checkpoint / MANIFEST_FILE).exists():
+        return False
+    manifest = Manifest.read(checkpoint)
+    if manifest.weights_sha256 != audit.subject.weights_sha256:
+        return False
+    result = AuditResult(
+        created=audit.created,
+        passed=audit.passed,
+        weights_sha256=manifest.weights_sha256,
+        report_sha256=hashlib.sha256(_serialised(audit)).hexdigest(),
+        scores={name: audit.subject.scores.value(name) for name in _RECORDED},
+    )
+    manifest.model_copy(update={"audits": [*manifest.audits, result]}).write(checkpoint)
+    return True
+
+
+def find(paths: Iterable[Path]) -> list[Audit]:
+    """Each path is an `audit.json`, its folder, or a folder of those, which gives its audits from the oldest."""
+    audits = []
+    for path in paths:
+        files = [*path.glob(AUDIT_FILE), *path.glob(f"*/{AUDIT_FILE}")] if path.is_dir() else [path]
+        if not files:
+            raise ValueError(f"{path} holds no {AUDIT_FILE}.")
+        audits += sorted(map(Audit.read, files), key=lambda audit: audit.created)
+    return audits
+
+
+def _serialised(audit: Audit) -> bytes:
+    return (audit.model_dump_json(indent=1) + "\n").encode()

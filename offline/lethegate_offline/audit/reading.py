@@ -1,0 +1,55 @@
+"""Reads example files together with what their rows say besides the example."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from lethegate.formats.reader import ReadError, read_file
+from lethegate.formats.reader.fields import keyword
+from lethegate.formats.reader.records import Record, collect
+from lethegate_offline.audit.data import Annotations, Fact
+from lethegate_offline.models.rows import Example
+from lethegate_offline.rows import records, validated
+
+_ANNOTATIONS = {keyword(name) + plural: name for name in Annotations.model_fields for plural in ("", "s")}
+
+
+@dataclass(frozen=True)
+class FactFile:
+    forget: list[Fact]  # every row that is not marked as one to retain
+    retain: list[Fact]
+    names: list[str]
+    notes: list[str]  # what was left out: show these
+
+
+def read_facts(path: Path, file_format: str | None = None, encoding: str = "utf-8") -> FactFile:
+    """Takes what `read_file` takes. Raises `ReadError`."""
+    contents = read_file(path, file_format, encoding)
+    annotated: dict[Example, Fact] = {}
+    used = set()
+    try:
+        for record in records(path.read_bytes(), file_format or path.suffix.lower().removeprefix("."), encoding):
+            if labels := _annotated_labels(record):
+                row, fields = collect([record]), {name: _plain(record.value[label]) for label, name in labels.items()}
+                example = (row.forget + row.retain)[-1]  # of a chat, the last exchange
+                annotated[example] = validated(Record(record.where, Fact.of(example).model_dump() | fields), Fact)
+                used |= {f"ignored the field {label!r}" for label in labels}
+    except ReadError as error:
+        raise ReadError(f"{path}: {error}") from error
+    forget, retain = (
+        [annotated.get(row) or Fact.of(row) for row in rows] for rows in (contents.forget, contents.retain)
+    )
+    return FactFile(forget, retain, contents.names, [note for note in contents.notes if note not in used])
+
+
+def _annotated_labels(record: Record) -> dict[str, str]:
+    cells = record.value.items() if isinstance(record.value, Mapping) else ()
+    filled = [label for label, value in cells if value is not None and str(value).strip()]
+    return {label: _ANNOTATIONS[keyword(label)] for label in filled if keyword(label) in _ANNOTATIONS}
+
+
+def _plain(value: object) -> object:
+    """As the reader does to the example, or an entity would not be found in its answer."""
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value.replace("\xa0", " ") if isinstance(value, str) else value
