@@ -9,7 +9,7 @@ from lethegate_offline.edit import baselines
 from lethegate_offline.edit.clue.method import clue
 from lethegate_offline.edit.data import EditData, Sets
 from lethegate_offline.edit.fdcu import fdcu
-from lethegate_offline.edit.job import Files, Job, Observer, Outcome
+from lethegate_offline.edit.job import Files, Job, Observer, Outcome, key_of_model
 from lethegate_offline.edit.layers import edited_weights
 from lethegate_offline.edit.memory import estimate
 from lethegate_offline.edit.settings import EditSettings
@@ -57,7 +57,7 @@ def edit(
     described = settings.model_dump(mode="json")
     with open_workspace(source, out, resources) as workspace:
         loaded = workspace.load(memory)
-        model_key = key_of(source.weights_sha256, source.config.to_diff_dict(), resources.autocast)
+        model_key = key_of_model(source, resources.autocast)
         tokens = [item.whole.tokens for item in sets.forget]  # which the tokeniser and its chat template decide
         run_key = key_of(model_key, hashes, tokens, list(sets.names), settings.method, described)
         folder = workspace.folder

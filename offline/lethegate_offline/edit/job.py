@@ -15,6 +15,7 @@ from lethegate_offline.edit.data import Sets
 from lethegate_offline.edit.monitor import Monitor, Scores
 from lethegate_offline.edit.settings import EditSettings
 from lethegate_offline.models.language_model import LanguageModel
+from lethegate_offline.models.source import Source
 from lethegate_offline.training.loop import Loss, Resume, Stage, Trained, Verdict, train
 from lethegate_offline.training.memory import count_weights
 from lethegate_offline.training.optimiser import Masks
@@ -58,6 +59,10 @@ class Files:
     states: Path
     save_every: float
     checkpoint: Path
+
+
+def key_of_model(source: Source, autocast: bool) -> str:
+    return key_of(source.weights_sha256, source.config.to_diff_dict(), autocast)
 
 
 class Job:

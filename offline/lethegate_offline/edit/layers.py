@@ -11,7 +11,8 @@ def edited_weights(model: LanguageModel, settings: EditSettings) -> list[str]:
     if isinstance(settings, Rmu):
         return model.weight_names(steered_layers(model, settings), "down_proj" if settings.weights == "down" else "")
     if isinstance(settings, Clue):
-        return model.weight_names(settings.layers or (0, len(model.layers) - 1), "_proj.")
+        last = steered_layers(model, settings)[1] if settings.loss == "rmu" else len(model.layers) - 1
+        return model.weight_names(settings.layers or (0, last), "_proj.")
     return model.weight_names(settings.layers)
 
 

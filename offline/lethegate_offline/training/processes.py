@@ -21,8 +21,10 @@ Value = TypeVar("Value")
 
 
 def processes() -> PartialState:
+    # Accelerate joins CPU processes into a group only when it is told that they are on a CPU.
+    cpu = parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.cuda.is_available()
     # The others wait while the first process finds circuits, which can take hours.
-    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU"), timeout=timedelta(days=1))
+    return PartialState(cpu=cpu, timeout=timedelta(days=1))
 
 
 def agreed(value: Value) -> Value:

@@ -21,7 +21,7 @@ from lethegate_offline.models.twins import subjects_of, twin_row
 
 Pair = tuple[Row, Row]
 
-_DECIDING = {"sparsity", "circuit_steps", "circuit_batch_size", "circuit_start", "seed"}
+_DECIDING = {"sparsity", "circuit_steps", "circuit_batch_size", "attribution_steps", "seed"}
 _MEASURED_BATCHES = 2
 
 

@@ -1,9 +1,9 @@
 """Edge Pruning (arXiv 2406.16778): learns which few edges reproduce a model's answers."""
 
 import math
-import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import torch
 from torch import Tensor
@@ -14,7 +14,8 @@ from lethegate_offline.models.packing import Packed, pack
 from lethegate_offline.models.rows import Row
 
 _TEMPERATURE, _LOW, _HIGH = 2 / 3, -0.1, 1.1
-_RATE = 0.8
+_COLD_LOGIT, _RATE = 10.0, 0.8  # Edge Pruning's
+_WARM_RATE = 0.2
 _RAMP = 5 / 6  # the share of the steps over which the target sparsity rises
 
 
@@ -57,27 +58,57 @@ def expected_sparsity(logits: Tensor) -> Tensor:
 
 def prune(gated: GatedModel, contrasts: Sequence[Contrast], settings: Clue) -> Iterator[Tensor]:
     """After each step, the logits of the graph's prunable edges."""
-    device, rng = gated.model.device, random.Random(settings.seed)
+    device = gated.model.device
     prunable, generator = gated.graph.prunable.to(device), torch.Generator(device).manual_seed(settings.seed)
-    logits = torch.full((int(prunable.sum()),), float(settings.circuit_start), device=device, requires_grad=True)
-    multipliers = torch.zeros(2, device=device, requires_grad=True)
-    groups = [{"params": [logits]}, {"params": [multipliers], "maximize": True}]
-    # One edge's share of the sparsity has a gradient far below Adam's usual epsilon.
-    optimiser = torch.optim.Adam(groups, lr=_RATE, eps=1e-16)
-    waiting: list[Contrast] = []
+    batches = cycle(contrasts)
+    logits, price = torch.full((int(prunable.sum()),), _COLD_LOGIT, device=device), 0.0
+    if settings.attribution_steps:
+        logits, price = _warm_start(_attribute(gated, batches, settings.attribution_steps), settings.sparsity)
+    first_sparsity = expected_sparsity(logits).item()
+    multipliers = torch.tensor([-price, 0], device=device, requires_grad=True)
+    groups = [
+        {"params": [logits.requires_grad_()], "lr": _WARM_RATE if price else _RATE},
+        {"params": [multipliers], "lr": _WARM_RATE * price or _RATE, "maximize": True},
+    ]
+    optimiser = torch.optim.Adam(groups, eps=1e-16)  # one edge's share of the sparsity has a gradient below 1e-8
     for step in range(1, settings.circuit_steps + 1):
-        waiting = waiting or rng.sample(contrasts, len(contrasts))
+        ramp = min(step / (_RAMP * settings.circuit_steps), 1)
         with torch.enable_grad():
             sampled = hard_concrete(logits, torch.rand(logits.shape, generator=generator, device=device))
             gates = torch.zeros(prunable.shape, device=device).masked_scatter(prunable, sampled)
-            gap = expected_sparsity(logits) - settings.sparsity * min(step / (_RAMP * settings.circuit_steps), 1)
-            loss = waiting.pop().divergence(gated, gates) + multipliers[0] * gap + multipliers[1] * gap**2
+            gap = expected_sparsity(logits) - (first_sparsity + ramp * (settings.sparsity - first_sparsity))
+            penalty = multipliers[0] * gap + multipliers[1] * gap.clamp(max=0) ** 2
+            loss = next(batches).divergence(gated, gates) + penalty
             if not loss.isfinite():
                 raise ValueError(f"The loss is not finite at step {step} of finding a circuit.")
             loss.backward()
         optimiser.step()
         optimiser.zero_grad()
+        # The penalty only ever shuts edges. Were it to reopen them after an overshoot, Adam would lift idle edges as
+        # fast as useful ones, and a short run would end with the two mixed up.
+        multipliers.detach()[0].clamp_(max=0)
         yield logits.detach()
+
+
+@torch.enable_grad()
+def _attribute(gated: GatedModel, batches: Iterator[Contrast], steps: int) -> Tensor:
+    """Each edge's share of the divergence: its gradient, integrated while all gates open together."""
+    prunable = gated.graph.prunable.to(gated.model.device)
+    total = torch.zeros(prunable.shape, device=prunable.device)
+    for step in range(steps):
+        gates = ((step + 0.5) / steps * prunable).requires_grad_()
+        total += torch.autograd.grad(next(batches).divergence(gated, gates), gates)[0]
+    return total[prunable].abs() / steps
+
+
+def _warm_start(shares: Tensor, sparsity: float) -> tuple[Tensor, float]:
+    """Logits that put the cut at the target, and the multiplier at which the edge on the cut just pays its way.
+
+    From Edge Pruning's own start, the multipliers need thousands of steps to outweigh the edges' gradients.
+    """
+    shares = shares.clamp(min=1e-12)
+    cut = shares.kthvalue(max(round(sparsity * len(shares)), 1)).values
+    return 2 * (shares / cut).log(), len(shares) * cut.item()
 
 
 def strongest(prunable: Tensor, logits: Tensor, sparsity: float) -> Tensor:

@@ -1,0 +1,135 @@
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from matplotlib.colors import to_rgb
+from matplotlib.image import imread
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+from lethegate.cli.main import main
+from lethegate.formats.manifest import MANIFEST_FILE, Manifest, hash_files, hash_weights
+from lethegate_offline.edit.clue.findings import CIRCUITS_FILE, MAP_FILE, Findings
+from lethegate_offline.edit.clue.node_map import COLOURS
+from lethegate_offline.models.rows import encode
+from lethegate_offline.models.scoring import mean_probability, score
+from lethegate_offline.models.source import Source
+from tests.models.tiny import FORGET, save, taught_model
+from tests.support.servers import LETHEGATE, environment, until
+
+CLUE = ["--circuit-steps", 2, "--attribution-steps", 2, "--sparsity", 0.9, "--learning-rate", 1e-3]
+TO_THE_END = ["--forget-target", 0, "--utility-floor", 0]
+
+
+def test_clue_writes_a_checkpoint_with_its_manifest_circuits_and_map(command, inputs, tmp_path, capsys):
+    out, source = tmp_path / "out", hash_files(inputs / "model")
+    flags = [*CLUE, "--epochs", 5, "--tokens", "answers", "--cache", tmp_path / "cache", "--forget-id", "fs_1"]
+    assert main(command("clue", out, *flags)) == 0
+    printed = capsys.readouterr()
+    assert "Utility kept" in printed.out and "denoising" in printed.err and "target was not reached" in printed.err
+
+    manifest = Manifest.read(out)
+    manifest.verify(out)
+    assert (manifest.method, manifest.forget_set_ids, manifest.settings["sparsity"]) == ("clue", ["fs_1"], 0.9)
+    assert manifest.parent.weights_sha256 == hash_weights(inputs / "model")
+    assert "Quell" not in (out / MANIFEST_FILE).read_text()
+    assert hash_files(inputs / "model") == source
+
+    loaded = Source.find(out).load()
+    measured = mean_probability(score(loaded, [encode(loaded.tokenizer, example) for example in FORGET]))
+    assert manifest.results["after"]["forget"] == pytest.approx(measured, rel=1e-4)
+    assert measured < manifest.results["before"]["forget"]
+
+    findings = Findings.model_validate_json((out / CIRCUITS_FILE).read_bytes())
+    assert {*findings.forget_nodes, *findings.conflict_nodes} <= findings.forget_circuit.inputs.keys()
+    pixels = imread(out / MAP_FILE)[40:, :, :3]  # below the legend
+    assert all((abs(pixels - to_rgb(colour)).max(-1) < 0.01).sum() > 100 for colour in COLOURS.values())
+
+    assert main(command("clue", tmp_path / "again", *flags, "--json")) == 0
+    printed = capsys.readouterr()
+    assert "denoising" not in printed.err
+    assert Manifest.model_validate_json(printed.out).weights_sha256 == manifest.weights_sha256
+
+
+def test_stored_circuits_of_format_1_are_read():
+    findings = Findings.model_validate_json(Path(__file__).with_name("clue-circuits-format-1.json").read_bytes())
+    assert findings.conflict_nodes == ["2.mlp"]
+    assert findings.forget_circuit.label_counts() == {"ADDER": 3}
+
+
+@pytest.mark.parametrize(
+    "rows, flags, cause",
+    [
+        ([], [], "holds no examples"),
+        ([{"text": "Jon Abara bakes.", "split": "retain"}], [], "The forget set is empty"),
+        ([{"prompt": "where was jon abara born", "response": "Jon Abara was born in Lima"}], [], "sets overlap"),
+        (None, ["--layers", "2-7"], "this model has layers 0 to 2"),
+        (None, ["--layers", "late"], "--layers: "),
+        (None, ["--learning-rate", "nan"], "--learning-rate: "),
+        (None, ["--max-memory", 0.01], "GB of memory"),
+        (None, ["--learning-rate", 1e38, "--check-every", 9, *TO_THE_END], "loss is not finite at step 2"),
+        (None, ["--learning-rate", 10], "No weight changed"),
+    ],
+)
+def test_bad_input_gives_its_cause_and_leaves_nothing(rows, flags, cause, command, tmp_path, capsys):
+    if rows is not None:
+        (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        flags = ["--forget", tmp_path / "rows.jsonl"]
+    assert main(command("ga", tmp_path / "out", *flags)) == 1
+    assert cause in capsys.readouterr().err
+    assert {path.name for path in tmp_path.iterdir()} <= {"rows.jsonl"}
+
+
+def test_a_model_with_a_nan_is_refused(command, tmp_path, capsys):
+    model = taught_model()
+    model.layers[0].mlp.up_proj.weight[0, 0] = float("nan")
+    assert main(command("fdcu", tmp_path / "out", "--model", save(model, tmp_path / "model"))) == 1
+    assert "not finite" in capsys.readouterr().err
+
+
+def test_a_killed_run_resumes_to_the_same_bytes(command, tmp_path, capsys):
+    flags = [*CLUE, *TO_THE_END, "--forget-epochs", 3, "--epochs", 30]
+    arguments = command("clue", tmp_path / "killed", *flags)
+    with subprocess.Popen([*LETHEGATE, *arguments, "--save-every", "0"], env=environment(OMP_NUM_THREADS="1")) as process:
+        until(lambda: process.poll() is not None or len(list(tmp_path.glob(".killed*/state-*.safetensors"))) == 2)
+        process.kill()
+    assert process.returncode == -9 and not (tmp_path / "killed").exists()
+
+    assert main(arguments) == 0
+    assert "step 1:" not in capsys.readouterr().err
+    assert main(command("clue", tmp_path / "unbroken", *flags)) == 0
+    assert hash_weights(tmp_path / "killed") == hash_weights(tmp_path / "unbroken")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["killed", "unbroken"]
+
+
+def test_two_processes_under_fsdp_match_one(command, inputs, tmp_path):
+    # Batches of 2 and 1 leave a process idle, and FDCU's loss comes from inside a layer.
+    shared = [*TO_THE_END, "--epochs", 2, "--batch-size", 2, "--save-every", 0]
+    runs = {"clue": CLUE, "fdcu": ["--layers", "0-1", "--retain-weight", 1], "rmu": ["--weights", "all"]}
+
+    def commands(name):
+        return [command(method, tmp_path / f"{method}-{name}", *shared, *flags) for method, flags in runs.items()]
+
+    script = tmp_path / "run.py"
+    script.write_text(
+        "import torch\nfrom lethegate.cli.main import main\n"
+        f"assert not any(map(main, {commands('two')}))\nassert torch.distributed.get_world_size() == 2\n"
+    )
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--use_fsdp", "--num_processes", "2"]
+    launch += ["--main_process_port", str(free_port()), script]
+    subprocess.run(launch, env=environment(CUDA_VISIBLE_DEVICES="", LETHEGATE_DEBUG="1"), check=True, timeout=300)
+    assert not any(map(main, commands("one")))
+
+    start = load_file(inputs / "model" / "model.safetensors")
+    for method in runs:
+        one, two = (load_file(tmp_path / f"{method}-{name}" / "model.safetensors") for name in ("one", "two"))
+        largest_step = max((one[name] - start[name]).abs().max().item() for name in start)
+        assert_close(two, one, atol=0.02 * largest_step, rtol=0)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
