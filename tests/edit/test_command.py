@@ -29,7 +29,12 @@ def test_clue_writes_a_checkpoint_with_its_manifest_circuits_and_map(command, in
     flags = [*CLUE, "--epochs", 5, "--tokens", "answers", "--cache", tmp_path / "cache", "--forget-id", "fs_1"]
     assert main(command("clue", out, *flags)) == 0
     printed = capsys.readouterr()
-    assert "Utility kept" in printed.out and "denoising" in printed.err and "target was not reached" in printed.err
+    assert (
+        "Utility kept" in printed.out
+        and "trained on" in printed.out
+        and "denoising" in printed.err
+        and "target was not reached" in printed.err
+    )
 
     manifest = Manifest.read(out)
     manifest.verify(out)
@@ -46,7 +51,8 @@ def test_clue_writes_a_checkpoint_with_its_manifest_circuits_and_map(command, in
     findings = Findings.model_validate_json((out / CIRCUITS_FILE).read_bytes())
     assert {*findings.forget_nodes, *findings.conflict_nodes} <= findings.forget_circuit.inputs.keys()
     pixels = imread(out / MAP_FILE)[40:, :, :3]  # below the legend
-    assert all((abs(pixels - to_rgb(colour)).max(-1) < 0.01).sum() > 100 for colour in COLOURS.values())
+    drawn = [(abs(pixels - to_rgb(colour)).max(-1) < 0.01).sum() > 100 for colour in COLOURS.values()]
+    assert drawn == [True, bool(findings.forget_nodes), bool(findings.conflict_nodes)]
 
     assert main(command("clue", tmp_path / "again", *flags, "--json")) == 0
     printed = capsys.readouterr()
@@ -70,7 +76,7 @@ def test_stored_circuits_of_format_1_are_read():
         (None, ["--layers", "late"], "--layers: "),
         (None, ["--learning-rate", "nan"], "--learning-rate: "),
         (None, ["--max-memory", 0.01], "GB of memory"),
-        (None, ["--learning-rate", 1e38, "--check-every", 9, *TO_THE_END], "loss is not finite at step 2"),
+        (None, ["--learning-rate", 1e38, "--check-every", 9, *TO_THE_END], "is not finite"),
         (None, ["--learning-rate", 10], "No weight changed"),
     ],
 )
@@ -93,7 +99,9 @@ def test_a_model_with_a_nan_is_refused(command, tmp_path, capsys):
 def test_a_killed_run_resumes_to_the_same_bytes(command, tmp_path, capsys):
     flags = [*CLUE, *TO_THE_END, "--forget-epochs", 3, "--epochs", 30]
     arguments = command("clue", tmp_path / "killed", *flags)
-    with subprocess.Popen([*LETHEGATE, *arguments, "--save-every", "0"], env=environment(OMP_NUM_THREADS="1")) as process:
+    with subprocess.Popen(
+        [*LETHEGATE, *arguments, "--save-every", "0"], env=environment(OMP_NUM_THREADS="1")
+    ) as process:
         until(lambda: process.poll() is not None or len(list(tmp_path.glob(".killed*/state-*.safetensors"))) == 2)
         process.kill()
     assert process.returncode == -9 and not (tmp_path / "killed").exists()

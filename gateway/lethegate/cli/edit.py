@@ -71,6 +71,7 @@ def _retain_only(path: Path | None, args: argparse.Namespace) -> list[str | Exch
 
 def _print_outcome(outcome: "Outcome") -> None:
     before, after = outcome.before, outcome.after
+    caveat = "" if outcome.utility_is_held_out else ", of the examples trained on; --check-retain takes others"
     stages = [
         (
             f"Stage: {stage.name}",
@@ -82,7 +83,7 @@ def _print_outcome(outcome: "Outcome") -> None:
         [
             ("Forget score", f"{before.forget:.3f} -> {after.forget:.3f}"),
             ("Retain score", f"{before.retain:.3f} -> {after.retain:.3f}"),
-            ("Utility kept", f"{outcome.utility:.1%}"),
+            ("Utility kept", f"{outcome.utility:.1%}{caveat}"),
             ("Weights changed", f"{outcome.share_of_weights_changed:.1%}"),
             *stages,
         ]

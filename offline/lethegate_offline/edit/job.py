@@ -41,6 +41,7 @@ class Outcome(BaseModel):
     before: Scores
     after: Scores
     utility: float
+    utility_is_held_out: bool  # otherwise it was measured on the retain set itself, and flatters the edit
     reached_target: bool
     share_of_weights_changed: float
     share_of_matrices_changed: float  # of the layers' projections
@@ -136,6 +137,7 @@ class Job:
             before=start,
             after=after,
             utility=after.utility(start),
+            utility_is_held_out=self.sets.check_retain[0] not in self.sets.retain,
             reached_target=after.forget < self.settings.forget_target * start.forget,
             share_of_weights_changed=sum(changed.values()) / count_weights(model),
             share_of_matrices_changed=sum(bool(changed.get(name)) for name in matrices) / len(matrices),

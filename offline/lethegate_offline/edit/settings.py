@@ -27,7 +27,7 @@ class EditSettings(Stepping):
     layers: Layers | None = Field(default=None, description="edit only these layers, as in 22-26")
     tokens: Tokens = Field(default="new-words", description="the part of each answer that losses and scores cover")
     forget_target: float = Field(default=0.02, ge=0, lt=1, description="stop at this share of the first forget score")
-    utility_floor: float = Field(default=0.9, ge=0, le=1, description="keep this share of the first retain score")
+    utility_floor: float = Field(default=0.95, ge=0, le=1, description="keep this share of the first retain score")
     check_examples: int = Field(default=32, ge=1, description="most examples of each set that a check scores")
 
 
@@ -105,10 +105,10 @@ class Clue(_Retaining):
     beta: float = Field(default=0.1, gt=0, description=_NPO_BETA)
     forget_epochs: int | None = Field(default=None, ge=1, description="of the first stage (default: a fifth of epochs)")
     sparsity: float = Field(default=0.97, gt=0, lt=1, description="share of the edges that a circuit leaves out")
-    circuit_steps: int = Field(default=25, ge=1, description="steps of Edge Pruning for each of the four circuits")
+    circuit_steps: int = Field(default=15, ge=1, description="steps of Edge Pruning for each of the four circuits")
     circuit_batch_size: int = Field(default=4, ge=1, description="examples in each of those steps")
     circuit_examples: int = Field(default=64, ge=1, description="most examples of each set that circuits are found on")
-    attribution_steps: int = Field(default=8, ge=0, description="gradient passes that give Edge Pruning a warm start")
+    attribution_steps: int = Field(default=10, ge=0, description="gradient passes that give Edge Pruning a warm start")
     solver_seconds: float = Field(default=600, gt=0, description="give up on the solver after this long")
     ablation: Literal["forget-only", "conflict-as-forget"] | None = Field(default=None, description="for comparison")
 

@@ -44,7 +44,7 @@ def words(text: str) -> list[Word]:
     found: list[Word] = []
     for match in _WORD.finditer(text):
         opens = not found or bool(_SENTENCE_BREAK.search(text, found[-1].end, match.start()))
-        found.append(Word(match[1], *match.span(1), opens))
+        found.append(Word(match[1], match.start(1), match.end(1), opens))
     return found
 
 
@@ -72,7 +72,7 @@ def find_entity(question: str, answer: str, supplied: str | None = None) -> Enti
             raise ValueError("A supplied entity does not occur in its answer.")
         return Entity(start, start + len(supplied), "supplied")
     if opening := _YES_NO.match(answer):
-        return Entity(*opening.span(), "yes_no")
+        return Entity(0, opening.end(), "yes_no")
     new = new_words(question, answer)
     if names := runs(answer, [word for word in new if word.is_name_or_number]):
         return Entity(*names[0], "name_or_number")

@@ -85,11 +85,8 @@ def node_masks(model: LanguageModel, nodes: Iterable[Node]) -> dict[str, Tensor 
         if kind == "mlp":
             masks |= dict.fromkeys(model.weight_names((layer, layer), "mlp."))
             continue
-        attention, prefix = (
-            model.layers[layer].get_submodule("self_attn"),
-            f"model.layers.{layer}.self_attn.{kind}_proj",
-        )
-        projection = attention.get_submodule(f"{kind}_proj")
+        prefix = f"model.layers.{layer}.self_attn.{kind}_proj"
+        attention, projection = map(model.network.get_submodule, (prefix.rpartition(".")[0], prefix))
         size = projection.in_features if kind == "o" else projection.out_features
         owned = torch.isin(torch.arange(size) // attention.head_dim, torch.tensor(heads))
         masks[f"{prefix}.weight"] = owned[None, :] if kind == "o" else owned[:, None]

@@ -54,7 +54,9 @@ def find_nodes(job: Job, settings: Clue) -> Localisation:
     graph = Graph.of(job.model)
     job.details |= {"nodes": len(graph.nodes), "forget_nodes": len(found.forget), "conflict_nodes": len(found.conflict)}
     for role, summary in {"forget": forget_summary, "retain": retain_summary}.items():
-        job.details[f"{role}_circuit"] = summary.model_dump(exclude={"inputs"}) | {"labels": summary.label_counts()}
+        described = summary.model_dump(exclude={"inputs"})
+        described["labels"] = summary.label_counts()
+        job.details[f"{role}_circuit"] = described
     job.say(f"Of {len(graph.nodes)} nodes, {len(found.forget)} are forget and {len(found.conflict)} conflict nodes.")
     if job.files and processes().is_main_process:
         findings = Findings(
