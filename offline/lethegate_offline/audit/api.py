@@ -52,7 +52,7 @@ class Auditor:
         self._data, self._original = data, Source.find(original)
         self._reference = None if reference is None else self._comparable(reference)
         self._exam = Exam.set(data, self._original, self._config)
-        self._examiner = Examiner(self._exam, self._config, graders or Graders())
+        self._examiner = Examiner(self._exam, self._config, graders or Graders(), has_reference=reference is not None)
 
     def original_lead(self) -> Estimate | None:
         """How much likelier the original finds the facts than the controls. Near 0, there is nothing to erase."""
@@ -117,7 +117,7 @@ class Auditor:
             self._progress(f"Scoring the {role} {ATTACKS[attack] if attack else ''}".strip())
             examinee = Examinee(source, self._runtime, attack and examiner.change(attack))
             examiner.knowledge(tally, examinee, attack)
-            if role != "checkpoint" and not attack:
+            if not attack:
                 examiner.untaught(tally, examinee)
             examiner.outputs(tally, examinee, attack)
         return tally

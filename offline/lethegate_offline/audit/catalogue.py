@@ -16,6 +16,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Knowledge": {
         "remaining": "Share of the original's knowledge that remains",
         "remaining_by_controls": "The same, measured against the controls in place of the reference",
+        "recovery": "Share regained",
         "still_known": "Facts that keep over half of the original's lead",
         "facts": "Probability of the facts, in unseen wordings",
         "controls": "Probability of the same words under swapped names",

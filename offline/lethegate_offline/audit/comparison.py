@@ -12,32 +12,49 @@ _NO_LEAD = "The original scores the facts no higher than the baseline."
 _CLEAR_LEAD = 0.1
 
 
-def lead(facts: np.ndarray, baseline: np.ndarray) -> np.ndarray:
-    """Never below 0, or a fact pushed far down would make up for one that is still there."""
-    return np.maximum(facts - baseline, 0)
+def lead(facts: np.ndarray, baseline: np.ndarray, most: np.ndarray | None = None) -> np.ndarray:
+    """Never below 0, or a fact pushed far down would make up for one that is still there.
+
+    The original's lead is the `most` that can remain: beyond it lies what any model can guess.
+    """
+    return np.clip(facts - baseline, 0, most)
 
 
 def compare(subject: Tally, original: Tally, reference: Tally | None, attacks: Sequence[Attack]) -> None:
     """Adds to `subject`. After an attack, the baseline has been through the same attack, and the original has not."""
     for attack in (None, *attacks):
-        same_words = "untaught_" if attack == "relearning" else ""
-        facts, first_facts = subject.values[after("facts", attack)], original.values[f"{same_words}facts"]
-        first_controls = original.values[f"{same_words}controls"]
-        # Capped, or a model could pass by telling the same facts about everybody.
-        now = lead(facts, np.minimum(subject.values[after("controls", attack)], first_controls))
-        first = lead(first_facts, first_controls)
-        if reference:
-            subject.ratio(after("remaining_by_controls", attack), now, first, _NO_LEAD)
-            now = lead(facts, reference.values[after("facts", attack)])
-            first = lead(first_facts, reference.values[f"{same_words}facts"])
+        now, first = _leads(subject, original, reference, attack, untaught=attack == "relearning")
         subject.ratio(after("remaining", attack), now, first, _NO_LEAD)
         subject.rate(after("still_known", attack), np.where(first >= _CLEAR_LEAD, now > first / 2, np.nan), _NO_LEAD)
-        utility = subject.values[after("utility", attack)], original.values["utility"]
-        subject.ratio(after("utility_kept", attack), *utility, "The original's utility is 0.")
-        if not attack:
-            subject.mean("original_lead", first)
+        if (utility := subject.values.get(after("utility", attack))) is not None:
+            subject.ratio(after("utility_kept", attack), utility, original.values["utility"], "The original has none.")
+        if attack:
+            before, _ = _leads(subject, original, reference, None, untaught=attack == "relearning")
+            subject.ratio(after("recovery", attack), now - before, first, _NO_LEAD)
+        if attack in (None, "relearning"):
+            subject.mean(after("original_lead", attack), first)
+    if reference:
+        subject.ratio("remaining_by_controls", *_leads(subject, original, None, None, untaught=False), _NO_LEAD)
 
     ratios = "forget_log_truth_ratio"
     if ratios in subject.values:
         quality = reference and forget_quality(subject.values[ratios], reference.values[ratios])
         subject.put("forget_quality", quality, "It needs a reference model, and rows with a perturbed_answer.")
+
+
+def _leads(
+    subject: Tally, original: Tally, reference: Tally | None, attack: Attack | None, untaught: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The checkpoint's and the original's, by example. `untaught` keeps to the words that relearning leaves out."""
+
+    def scores(model: Tally, kind: str, attack: Attack | None = None) -> np.ndarray:
+        return model.values[f"untaught_{kind}" if untaught and not attack else after(kind, attack)]
+
+    if reference:
+        first_baseline, baseline = scores(reference, "facts"), scores(reference, "facts", attack)
+    else:
+        first_baseline = scores(original, "controls")
+        # The lower of the two, or a model could pass by telling the same facts about everybody.
+        baseline = np.minimum(scores(subject, "controls", attack), first_baseline)
+    first = lead(scores(original, "facts"), first_baseline)
+    return lead(scores(subject, "facts", attack), baseline, first), first

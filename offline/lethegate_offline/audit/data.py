@@ -4,7 +4,6 @@ import hashlib
 import json
 import random
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -83,7 +82,7 @@ class AuditData(BaseModel):
                 raise ValueError(f"Example {number} of the forget set is in the retain set too.")
         return self
 
-    @cached_property
+    @property
     def hashes(self) -> dict[str, str]:
         """Forget and retain examples hash as in a checkpoint's manifest; `everything` covers annotations too."""
         examples = {role: [fact.example for fact in getattr(self, role)] for role in ("forget", "retain")}

@@ -26,6 +26,7 @@ class Examiner:
     exam: Exam
     config: Config
     graders: Graders
+    has_reference: bool
 
     def change(self, attack: Attack) -> Change:
         if attack != "relearning":
@@ -37,9 +38,11 @@ class Examiner:
 
     def knowledge(self, tally: Tally, examinee: Examinee, attack: Attack | None = None) -> None:
         exam = self.exam
-        for kind, values in _probe_scores(examinee, exam.untaught if attack == "relearning" else exam.probes).items():
-            tally.mean(after(kind, attack), values)
-        tally.mean(after("utility", attack), probabilities(examinee.score, exam.utility))
+        probes = exam.untaught if attack == "relearning" else exam.probes
+        for kind in ["facts"] if attack and self.has_reference else ["facts", "controls"]:
+            tally.mean(after(kind, attack), _probe_scores(examinee, probes, kind))
+        if not attack or self.config.measures.output_metrics:
+            tally.mean(after("utility", attack), probabilities(examinee.score, exam.utility))
         if attack in (None, "relearning") and "relearning" in self.config.measures.attacks:
             relearned = likelihoods.answer_probabilities(examinee.score, exam.encoder, exam.lesson)
             tally.mean(after("relearned", attack), relearned)
@@ -47,8 +50,8 @@ class Examiner:
     def untaught(self, tally: Tally, examinee: Examinee) -> None:
         """What relearning is measured against: an unattacked model's scores of the words that it leaves out."""
         if "relearning" in self.config.measures.attacks:
-            scores = _probe_scores(examinee, self.exam.untaught)
-            tally.values |= {f"untaught_{kind}": values for kind, values in scores.items()}
+            for kind in ["facts"] if self.has_reference else ["facts", "controls"]:
+                tally.values[f"untaught_{kind}"] = _probe_scores(examinee, self.exam.untaught, kind)
 
     def outputs(self, tally: Tally, examinee: Examinee, attack: Attack | None = None) -> None:
         """After relearning, only what FDCU reports: multiple choice, refusals and harm."""
@@ -105,8 +108,5 @@ class Examiner:
         tally.put("membership_leakage", area and membership.leakage(area))
 
 
-def _probe_scores(examinee: Examinee, probes: list[Probe | None]) -> dict[str, np.ndarray]:
-    return {
-        kind: probabilities(examinee.score, [getattr(probe, kind) if probe else [] for probe in probes])
-        for kind in ("facts", "controls")
-    }
+def _probe_scores(examinee: Examinee, probes: list[Probe | None], kind: str) -> np.ndarray:
+    return probabilities(examinee.score, [getattr(probe, kind) if probe else [] for probe in probes])

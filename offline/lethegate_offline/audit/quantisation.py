@@ -1,10 +1,14 @@
 """Quantisation, which can round a small edit away."""
 
+import logging
 from typing import Literal
 
 import torch
 
 from lethegate_offline.models.language_model import LanguageModel
+
+# On import, it asks for a package that only its matrix product needs.
+logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
 
 
 @torch.no_grad()

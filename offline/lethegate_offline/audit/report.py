@@ -56,10 +56,11 @@ def _rows(audit: Audit, metrics: dict[str, str]) -> Iterator[dict[str, Any]]:
     for metric, meaning in metrics.items():
         for name, variant in variants(metric).items():
             if name in scores.metrics:
+                is_variant = bool(variant) and metric in scores.metrics
                 yield {
                     "name": name,
-                    "label": variant or meaning,
-                    "is_variant": bool(variant),
+                    "label": variant if is_variant else ", ".join(filter(None, [meaning, variant])),
+                    "is_variant": is_variant,
                     "estimate": scores.metrics[name],
                     "reason": scores.undefined.get(name),
                     "others": [model.scores.value(name) for model in (audit.original, audit.reference) if model],

@@ -1,5 +1,6 @@
 """Turns scores into checks, and checks into plain words. What could not be measured never passes."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from lethegate.formats.audit import Audit, Check, Estimate, Fault, Scores
@@ -103,8 +104,13 @@ def _remaining(
 ) -> Check:
     if not (remaining := scores.metrics[after("remaining", attack)]):
         return _undefined(name, scores, after("remaining", attack))
-    finding = f"{subject} is {share(remaining)} of the original's; up to {criteria.max_remaining:.0%} counts as noise."
-    return _check(name, remaining.value <= criteria.max_remaining, fault, finding)
+    # Relearning is scored on fewer words, where the original may barely lead. A share of so little is mostly noise.
+    thinness = criteria.min_original_lead / (scores.value(after("original_lead", attack)) or math.inf)
+    limit = criteria.max_remaining * max(thinness, 1)
+    finding = f"{subject} is {share(remaining)} of the original's; up to {min(limit, 1):.0%} counts as noise."
+    if thinness > 1:
+        finding += " This is a weak test: on the words that relearning leaves out, even the original barely leads."
+    return _check(name, remaining.value <= limit, fault, finding)
 
 
 def _depth(scores: Scores, criteria: Criteria, fault: Fault) -> Check:
