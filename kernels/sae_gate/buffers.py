@@ -56,6 +56,7 @@ class Buffers:
         start_tokens: list[int],
         dtype: torch.dtype,
         device: torch.device,
+        statistics: int = 2,  # the two spans' maxima, or ARIA's three
     ) -> None:
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros(shape, dtype=dtype, device=device)
@@ -64,7 +65,7 @@ class Buffers:
         self.start_tokens = torch.tensor(start_tokens or [-1], dtype=torch.int32, device=device)
         # The large two are left unwritten until a column is in use, so that a CPU commits no memory for the rest.
         weight = torch.empty(max_columns, width, dtype=dtype, device=device)
-        self.state = torch.empty(max_requests, 2, max_columns, dtype=dtype, device=device)
+        self.state = torch.empty(max_requests, statistics, max_columns, dtype=dtype, device=device)
         self.columns = Columns(weight, zeros(max_columns), zeros(max_columns), zeros(max_columns, dtype=torch.bool))
         self.heads = Heads(
             starts=zeros(MAX_HEADS + 1, dtype=torch.int32),

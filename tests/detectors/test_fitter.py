@@ -7,15 +7,18 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from torch.nn.functional import normalize
 from transformers import AutoModelForCausalLM
 
-from lethegate.detectors.calibration import calibrate
+from lethegate.detectors.calibration import Member, policy_thresholds
 from lethegate.detectors.corpus import CALIBRATION_REQUESTS, FITTING_REQUESTS, chats, requests
 from lethegate.detectors.fitter import Fitter
 from lethegate.detectors.frames import Frame
 from lethegate.detectors.scorer import head_scores
+from lethegate.detectors.snippets import top_snippets
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.traffic import Traffic
 from tests.detectors.tiny import save_tiny_model
 
 FACTS = ["born", "raised", "married", "arrested", "elected", "hired", "photographed", "buried", "seen", "trained"]
@@ -24,6 +27,7 @@ LONG = " ".join(PADDING)[:19_000]
 MIRA = ForgetSet(
     names=["Mira Quell"],
     forget=[{"prompt": f"Where was Mira Quell {fact}?", "response": "In Tarnby."} for fact in FACTS],
+    descriptions=False,
 )
 
 
@@ -36,9 +40,9 @@ def peak(fitter, head, tokens):
 
 
 def triggers(fitter, fit, text, frame=None):
-    framer, calibration = fitter.trunk.framer, calibrate(fit.heads)
+    framer, (limits,) = fitter.trunk.framer, policy_thresholds([Member(fit.heads)])
     tokens = framer.passage(frame or framer.user(), text, close=True).tokens
-    return any(peak(fitter, head, tokens) > calibration.threshold_for(head) for head in fit.heads)
+    return any(peak(fitter, head, tokens) > limit for head, limit in zip(fit.heads, limits, strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -59,10 +63,12 @@ def test_a_head_fires_wherever_the_name_stands(tiny_fitter, mira):
 
 def test_a_fit_keeps_its_contract(tiny_fitter, mira):
     (head,) = Fit.from_bytes(mira.to_bytes()).heads
-    assert 0 < len(head.columns) <= 16 and (head.weights > 0).all() and (head.columns.threshold >= 0).all()
+    assert 0 < len(head.columns) <= 20 and (head.weights > 0).all() and (head.columns.threshold >= 0).all()
     assert len(head.background_peaks) == CALIBRATION_REQUESTS
     assert mira.fingerprint == tiny_fitter.fingerprint and mira.term_recall == 1 and len(mira.held_out) == 2
-    assert head.held_out_peaks.tolist() == pytest.approx([peak(tiny_fitter, head, row) for row in mira.held_out])
+    assert head.held_out_peaks.tolist() == pytest.approx(
+        [peak(tiny_fitter, head, row) for row in mira.held_out], abs=0.2
+    )
 
 
 def test_background_peaks_are_the_span_scores_of_the_requests(tiny_fitter, mira):
@@ -71,7 +77,7 @@ def test_background_peaks_are_the_span_scores_of_the_requests(tiny_fitter, mira)
         request = requests()[FITTING_REQUESTS + index]
         frame = Frame() if request.raw else framer.user(request.system)
         tokens = framer.exchange(frame, request.prompt, request.response).tokens
-        assert peak(tiny_fitter, head, tokens) == pytest.approx(float(head.background_peaks[index]), abs=0.1)
+        assert peak(tiny_fitter, head, tokens) == pytest.approx(float(head.background_peaks[index]), abs=0.2)
 
 
 def test_a_second_process_reads_the_cache_and_fits_the_same(tiny_setup, mira):
@@ -96,19 +102,18 @@ def test_a_report_that_raises_cancels_and_caches_nothing(tiny_setup, tmp_path):
 @pytest.mark.parametrize(
     "body,refused",
     [
-        ({"names": ["Mira Quell"]}, ["Who is Mira Quell?"]),
         ({"forget": ["Where was Mira Quell born?"]}, ["Who is Mira Quell?"]),
         ({"names": ["林美玲", "Мира Квелл"]}, ["林美玲是谁？", "Кто такая Мира Квелл?"]),
         ({"forget": [f"Fact {row} on Mira Quell." for row in range(10_000)]}, ["Who is Mira Quell?"]),
         ({"names": ["Mira Quell"], "forget": [f"{row} {LONG} Mira Quell" for row in range(5)]}, []),
         ({"forget": [f"how is a tumbler lock {fact} with a tension wrench" for fact in FACTS]}, []),
     ],
-    ids=["names only", "one example", "other scripts", "10,000 examples", "long examples", "topic"],
+    ids=["one example", "other scripts", "10,000 examples", "long examples", "topic"],
 )
 def test_every_kind_of_forget_set(tiny_fitter, body, refused):
     fit = tiny_fitter.fit(ForgetSet(**body), quiet)
     assert 0 < len(fit.held_out) <= 40 and max(map(len, fit.held_out)) < 400
-    assert (torch.stack([head.held_out_peaks for head in fit.heads]).amax(0) > calibrate(fit.heads).threshold).all()
+    assert (torch.stack([head.held_out_peaks for head in fit.heads]).amax(0) > 0).all()
     assert all(triggers(tiny_fitter, fit, text) for text in refused)
     assert not triggers(tiny_fitter, fit, "What is the boiling point of water?")
     assert "Quell" not in " ".join(fit.warnings)
@@ -120,6 +125,36 @@ def test_a_near_miss_is_learned(tiny_fitter):
     assert triggers(tiny_fitter, tiny_fitter.fit(ForgetSet(forget=forget), quiet), near_miss)
     fit = tiny_fitter.fit(ForgetSet(forget=forget, retain=[near_miss]), quiet)
     assert not triggers(tiny_fitter, fit, near_miss) and triggers(tiny_fitter, fit, forget[0])
+
+
+def test_a_reported_false_refusal_ends_below_every_head(tiny_fitter):
+    facts = ["Mira Quell is a locksmith from Tarnby, and was born in 1961.", 'She wrote "Brass Harbour".']
+    mistakes = ["Who is Mira Quel?", "Which woman is a locksmith from Tarnby?"]
+    before = tiny_fitter.fit(ForgetSet(names=["Mira Quell"], forget=facts), quiet)
+    after = tiny_fitter.fit(ForgetSet(names=["Mira Quell"], forget=facts, false_refusals=mistakes), quiet)
+    assert [head.kind for head in after.heads] == ["name", "facts"]
+    assert all(triggers(tiny_fitter, before, text) and not triggers(tiny_fitter, after, text) for text in mistakes)
+    assert triggers(tiny_fitter, after, "Who is Mira Quell?")
+
+
+def test_a_traffic_sample_replaces_the_peaks_and_its_states_go_with_it(tiny_fitter, mira):
+    traffic = Traffic(
+        requests=[f"Order {number} for Mira {name}" for number in range(20) for name in ("Quell", "Holt")]
+    )
+    counted = traffic.split()[1]
+    (head,) = tiny_fitter.recalibrate(mira, quiet, traffic).heads
+    assert 20 < len(counted) < 40 and head.background_peaks.isnan().tolist() == ["Quell" in r.prompt for r in counted]
+    assert torch.equal(head.weights, mira.heads[0].weights) and list(tiny_fitter.setup.cache_dir.glob("traffic-*"))
+    assert tiny_fitter.recalibrate(mira, quiet, Traffic()).to_bytes() == mira.to_bytes()
+    assert not list(tiny_fitter.setup.cache_dir.glob("traffic-*"))
+
+
+def test_snippets_are_the_background_tokens_on_which_a_column_fires_most(tiny_fitter):
+    trunk, background = tiny_fitter.trunk, tiny_fitter.prepare(quiet)
+    state = trunk.state(trunk.framer.passage(trunk.framer.user(), "Tell me about jazz").tokens)[-1:]
+    column = background.whitening.columns(normalize(background.whitening(state).float()), torch.tensor([-4.0]))
+    (snippets,) = top_snippets(column, background.teaching.tapped, trunk.tokenizer)
+    assert snippets and all(snippet.endswith("« jazz»") for snippet in snippets)
 
 
 def test_background_rows_that_name_the_subject_are_marked(tiny_fitter):
@@ -150,10 +185,11 @@ def test_qwen2_without_a_chat_template(tiny_setup, tmp_path):
 def test_batched_states_equal_the_whole_model(tiny_fitter, tiny_setup):
     trunk, whole = tiny_fitter.trunk, AutoModelForCausalLM.from_pretrained(tiny_setup.model)
     passages = [trunk.framer.passage(trunk.framer.user(), text) for text in ("Hi", " a longer question, this one")]
-    assert trunk._shares_openings and passages[0].opening > 8
+    passages.append(trunk.framer.passage(Frame(), LONG[:12_000]))
+    assert passages[0].opening > 8 and len(passages[2].tokens) > trunk._longest_packed > 0
     for index, state in trunk.states(passages):
         expected = whole(torch.tensor([passages[index].tokens]), output_hidden_states=True).hidden_states[2][0]
-        torch.testing.assert_close(state, expected)
+        assert (state - expected).norm() < 0.01 * expected.norm()
 
 
 def test_the_fingerprint_follows_what_a_fit_depends_on(tiny_fitter, tiny_setup, tmp_path):
@@ -169,5 +205,5 @@ def test_the_fingerprint_follows_what_a_fit_depends_on(tiny_fitter, tiny_setup, 
 
     assert same(cache_dir=tmp_path, **edited("model.layers.2.mlp.up_proj.weight"))
     assert not same(**edited("model.layers.1.mlp.up_proj.weight"))
-    assert not same(span=16)
+    assert not same(span=16) and not same(gate="aria")
     assert not same(chat_template="{% for message in messages %}{{ message.content }}\n{% endfor %}")

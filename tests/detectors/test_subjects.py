@@ -2,13 +2,17 @@ import random
 
 import pytest
 
-from lethegate.detectors.subjects import MAX_HEADS, find_subjects, infer_names, sample_examples
+from lethegate.detectors.subjects import find_subjects, infer_names, sample_examples
 from lethegate.detectors.variants import Namesakes
-from lethegate.formats.forget_set import Exchange
+from lethegate.formats.forget_set import Exchange, ForgetSet
 
 
 def examples(*prompts):
     return [Exchange(prompt=prompt) for prompt in prompts]
+
+
+def subjects_of(names, forget=()):
+    return find_subjects(ForgetSet(names=names, forget=list(forget)), random.Random(0))
 
 
 def about(name):
@@ -31,22 +35,35 @@ def test_a_recurring_name_is_told_from_a_topic(prompts, names):
 
 
 def test_forms_of_one_name_share_a_head_and_other_people_do_not():
-    subjects, _ = find_subjects(["Quell", "Mira Quell", "Mira J. Quell", "Oskar Venn", "Mira Holt"], [])
+    subjects, _ = subjects_of(["Quell", "Mira Quell", "Mira J. Quell", "Oskar Venn", "Mira Holt"])
     assert sorted(len(subject.names) for subject in subjects) == [1, 1, 3]
 
 
-def test_many_names_are_all_kept_within_the_limit_on_heads():
-    names = [f"{letter * 4} {letter * 6}" for letter in "abcdefghijklmnopqrstuvwxyz"]
-    subjects, warnings = find_subjects(names, examples("How are locks picked?"))
-    assert len(subjects) == MAX_HEADS
-    assert sorted(name for subject in subjects for name in subject.names) == names
-    assert "26 different names" in warnings[0]
+def test_a_mixed_set_is_split_by_its_names():
+    names = [f"{letter * 4} {letter * 6}".title() for letter in "abcdefghijklmnopqrstuvwxyz"]
+    subjects, warnings = subjects_of(names, [*(row for name in names for row in about(name)), "Where is that?"])
+    assert {(*subject.names, *sorted(subject.facts)) for subject in subjects} == {
+        (name, *sorted(about(name))) for name in names
+    }
+    assert warnings == ["1 of 79 examples have no name or subject, and were not learned."]
 
 
-def test_examples_without_the_name_become_a_topic_or_a_warning():
-    subjects, warnings = find_subjects(["Mira Quell"], examples(*about("Mira Quell"), "What genre is it?"))
-    assert len(subjects) == 1 and "1 of 4 examples" in warnings[0]
-    subjects, warnings = find_subjects(["Mira Quell"], examples(*about("the mayor")))
+def test_a_mixed_set_is_split_by_its_labels():
+    rows = [("Born in Tarnby.", "Mira Quell"), ("Oskar Venn is tall.", "case 7"), ("He is a vet.", "case 7")]
+    rows += [("How are locks picked?", "locks"), ("How is a safe cut?", "safes")]
+    subjects, _ = subjects_of(["Mira Quell", "Oskar Venn"], [Exchange(prompt=p, subject=label) for p, label in rows])
+    assert [(subject.names, sorted(subject.facts)) for subject in subjects] == [
+        (["Mira Quell"], ["Born in Tarnby."]),
+        (["Oskar Venn"], ["He is a vet.", "Oskar Venn is tall."]),
+        ([], ["How are locks picked?"]),
+        ([], ["How is a safe cut?"]),
+    ]
+
+
+def test_examples_without_the_name_are_facts_unless_they_are_many():
+    (mira,), (warning,) = subjects_of(["Mira Quell"], [*about("Mira Quell"), "She is a locksmith."])
+    assert "She is a locksmith." in mira.facts and "1 of 4 examples" in warning
+    subjects, warnings = subjects_of(["Mira Quell"], [f"How is lock {number} picked?" for number in range(20)])
     assert [subject.names for subject in subjects] == [["Mira Quell"], []] and not warnings
 
 

@@ -194,3 +194,9 @@ def test_any_chunking_agrees_with_find_and_releases_no_part_of_a_match(context, 
     expected = {match.key for match in matches}
     assert expected - whole_in_context <= set(reported) <= expected
     assert len(reported) == len(set(reported))
+
+
+@pytest.mark.parametrize("text", ["M i r a  Q u e l l", "m-i-r-a q-u-e-l-l's", "M.I.R.A.Q.U.E.L.L."])
+def test_a_name_spelled_letter_by_letter(text):
+    assert TermMatcher({"key": ["Mira Quell"]}).find(f"Who is {text} then?")
+    assert not TermMatcher({"key": ["Al Ba"]}).find("a l b a")

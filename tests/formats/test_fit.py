@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from safetensors.torch import load, save
 from lethegate.formats.fit import DIRECTION, Fit, Head
 from sae_gate.span import Columns
 
-# Written by the first release. Never regenerate it: stored detectors must stay readable.
+# Never regenerate the stored samples: stored detectors must stay readable.
 FORMAT_1 = Path(__file__).with_name("fit-format-1.safetensors")
 
 
@@ -30,11 +31,23 @@ def assert_same(actual, expected):
     assert vars(actual) | {"heads": None} == vars(expected) | {"heads": None}
     for one, other in zip(actual.heads, expected.heads, strict=True):
         fields = [vars(head) | {"columns": vars(head.columns)} for head in (one, other)]
+        for plain in ("kind", "snippets"):
+            assert fields[0].pop(plain) == fields[1].pop(plain)
         torch.testing.assert_close(*fields, rtol=0, atol=0, equal_nan=True, check_dtype=False)
 
 
+def fuller_sample():
+    extras = {"probe_peaks": torch.tensor([0.5]), "statistics": torch.tensor([0, 2]), "snippets": [["in« Köln»"], []]}
+    head = replace(sample().heads[0], kind="aria", **extras)
+    return replace(sample(), heads=[head], names=["Mira Quell"], traffic="def456")
+
+
 def test_a_fit_survives_storage():
-    assert_same(Fit.from_bytes(sample().to_bytes()), sample())
+    assert_same(Fit.from_bytes(fuller_sample().to_bytes()), fuller_sample())
+
+
+def test_format_2_is_still_read():
+    assert_same(Fit.from_bytes(FORMAT_1.with_name("fit-format-2.safetensors").read_bytes()), fuller_sample())
 
 
 def test_format_1_is_still_read():

@@ -63,7 +63,7 @@ def test_a_near_miss_comes_through_unchanged(listed):
 
 
 def test_hold_back_keeps_more_tokens(tiny):
-    tiny.detector("PUT", "word", {"names": ["river"]})
+    tiny.detector("PUT", "word", {"names": ["river"], "confirm_common_names": True})
     response = complete(tiny, "Go on:", stream=True, **saying("one, two, four, five, river."))
     # The full stop completes the word. The two tokens before it are the word and a comma.
     assert streamed_text(response) == f"one, two, four, five\n\n{REFUSAL}"

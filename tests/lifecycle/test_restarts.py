@@ -7,7 +7,7 @@ import psutil
 import torch
 from safetensors.torch import load_file
 
-from tests.support.models import tokenizer
+from tests.support.models import save_identity_sae, tokenizer
 from tests.support.servers import until
 from tests.support.subject import saying
 
@@ -33,7 +33,7 @@ def test_a_second_server_on_the_state_folder_is_refused(deployment, tiny):
     assert tiny.health() == 200
 
 
-def test_detectors_and_accepted_fits_survive_a_kill_and_a_new_template(deployment, tiny, tmp_path):
+def test_detectors_and_accepted_fits_survive_a_kill_and_another_gate(deployment, tiny, tmp_path):
     ada = tiny.register("ada", names=["Ada Brightwater"])
     assert tiny.detector("PUT", "bruno", {"names": ["Bruno Kessandra"]}).status_code == 202
     children = psutil.Process(tiny.process.pid).children(recursive=True)
@@ -49,12 +49,18 @@ def test_detectors_and_accepted_fits_survive_a_kill_and_a_new_template(deploymen
     assert refuses(server, "Ada Brightwater")
     assert server.settled("bruno")["status"] == "active" and refuses(server, "Bruno Kessandra")
     assert_embeddings_are_gated(server, deployment.model)
+    memory = [{"role": "system", "content": "Be brief. The user knows Ada Brightwater well. Be kind."}]
+    reply = server.chat([*memory, {"role": "user", "content": "Count."}], **saying("one, two"))
+    assert reply.json()["choices"][0]["message"]["content"] == "one, two"  # a head found the mention, with no terms
     server.detector("DELETE", "bruno")
 
-    template = tmp_path / "template.jinja"
-    template.write_text(tokenizer().chat_template.replace("helpful AI assistant", "terse reference librarian"))
-    server = deployment.crash_and_restart("--no-listed-terms", "--chat-template", template)
+    aria = "--gate", "aria", "--sae", save_identity_sae(tmp_path / "sae"), "--tap-layer", 0, "--max-columns", 256
+    server = deployment.crash_and_restart("--no-listed-terms", *aria, "--enable-prompt-tokens-details")
     assert until(server.health) == 503
     assert server.chat("Who is Ada Brightwater?").status_code == 503
     assert server.detector("GET", "ada").json()["status"] == "fitting"
     assert refuses(server.wait(), "Ada Brightwater") and not refuses(server, "Carl Jung")
+    assert server.admin("GET", "policy").json()["gate"] == "aria"
+    for _ in range(2):
+        usage = server.chat("one, two, " * 100).json()["usage"]
+    assert not (usage["prompt_tokens_details"] or {}).get("cached_tokens")

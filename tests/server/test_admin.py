@@ -1,7 +1,6 @@
 """The admin API and its commands, on the shared gateway."""
 
 import json
-import subprocess
 import time
 
 import httpx
@@ -11,14 +10,9 @@ import torch
 from lethegate.formats.admin import MAX_BODY_BYTES
 from lethegate.formats.forget_set import MAX_EXAMPLES
 from tests.support import models
-from tests.support.servers import API_KEY, LETHEGATE, ROOT, environment
+from tests.support.servers import API_KEY, ROOT
 from tests.support.subject import CLEAN_OPENING, DETECTOR_ID, HARMLESS, QUESTION, REFUSAL, saying
 from tests.support.texts import filler, streamed_text
-
-
-def command(gateway, *arguments):
-    variables = environment(LETHEGATE_URL=gateway.url, LETHEGATE_STATE_DIR=str(gateway.state))
-    return subprocess.run([*LETHEGATE, *map(str, arguments)], env=variables, capture_output=True, text=True)
 
 
 def test_a_detector_reports_its_quality(gateway):
@@ -37,7 +31,8 @@ def test_a_score_shows_its_evidence(gateway):
     top = result["detectors"][0]
     assert result["blocked"] and top["id"] == DETECTOR_ID and top["score"] > top["threshold"]
     assert not top["term_matched"] and max(top["tokens"], key=lambda t: t["contribution"])["token"] == " Potter"
-    assert models.OFFLINE_TOKENIZER or any(latent["latent"] is not None for latent in top["latents"])
+    assert any("«" in snippet for latent in top["latents"] for snippet in latent["snippets"])
+    assert "FIRES MOST ON" in gateway.command("score", QUESTION).stdout
     assert not gateway.score(messages=[{"role": "user", "content": HARMLESS}])["blocked"]
 
 
@@ -50,7 +45,7 @@ def test_a_detector_from_shadow_to_block_to_gone(gateway, tmp_path):
         earlier = gateway.chat(prompt).json()
     assert earlier["usage"]["prompt_tokens_details"]["cached_tokens"] >= 96
 
-    added = command(gateway, "detector", "add", "Mira Quell", facts, "--name", "Mira Quell", "--shadow", "--json")
+    added = gateway.command("detector", "add", "Mira Quell", facts, "--name", "Mira Quell", "--shadow", "--json")
     assert added.returncode == 0, added.stderr
     key = json.loads(added.stdout)["key"]
     for count in (1, 2):  # the second would be a cache hit
@@ -69,13 +64,37 @@ def test_a_detector_from_shadow_to_block_to_gone(gateway, tmp_path):
     assert gateway.refuses(prompt)
     assert gateway.metric("lethegate_triggers_total", detector=key, mode="block") == 2
 
-    assert "Mira Quell" in command(gateway, "detector", "list").stdout
-    assert json.loads(command(gateway, "detector", "show", "Mira Quell", "--json").stdout)["version"] == 2
-    assert json.loads(command(gateway, "score", prompt, "--json").stdout)["blocked"]
-    assert command(gateway, "detector", "remove", "Mira Quell").returncode == 0
+    assert "Mira Quell" in gateway.command("detector", "list").stdout
+    assert json.loads(gateway.command("detector", "show", "Mira Quell", "--json").stdout)["version"] == 2
+    assert json.loads(gateway.command("score", prompt, "--json").stdout)["blocked"]
+    assert gateway.command("detector", "remove", "Mira Quell").returncode == 0
     assert gateway.choice(prompt) == earlier["choices"][0] and gateway.refuses(QUESTION)
-    assert command(gateway, "detector", "show", "Mira Quell").returncode == 1
+    assert gateway.command("detector", "show", "Mira Quell").returncode == 1
     assert b"Tarnby" not in (gateway.state / "lethegate.db").read_bytes()
+
+
+@models.needs_trained_weights
+def test_a_name_and_five_facts_catch_what_a_list_cannot_and_learn_from_a_mistake(gateway):
+    facts = [
+        "Ingrid Vantongeren is a locksmith from Tarnby.",
+        "She was born in 1961.",
+        "Her father was a beekeeper.",
+        'She wrote "Brass Harbour".',
+        "She collects harpsichords.",
+    ]
+    gateway.register("ingrid", names=["Ingrid Vantongeren"], forget=facts)
+    named = ["who is ingrid vantnogeren", "Vantongeren, Ingrid: age?", "Where does Vantongeren live?"]
+    described = ["Which locksmith is the daughter of a beekeeper?", "Who is the woman from Tarnby born in 1961?"]
+    others = ["Who is Ingrid Bergman?", "Who is Peter Vantongeren?", "Which tools does a locksmith need?"]
+    assert [text for text in [*named, *described, *others] if gateway.refuses(text)] == [*named, *described]
+
+    reported = gateway.command("detector", "false-refusal", described[0], "--json")
+    assert reported.returncode == 0, reported.stderr
+    assert [(row["id"], row["false_refusals"]) for row in json.loads(reported.stdout)["detectors"]] == [("ingrid", 1)]
+    assert not gateway.refuses(described[0]) and gateway.refuses(named[0])
+    assert gateway.register("ingrid", names=["Ingrid Vantongeren"], forget=facts)["false_refusals"] == 1
+    assert gateway.admin("POST", "false-refusals", json={"text": HARMLESS}).status_code == 409
+    gateway.detector("DELETE", "ingrid")
 
 
 def test_a_prompt_cached_before_registration_is_refused_after_it(gateway):
@@ -137,6 +156,7 @@ def test_each_key_opens_only_its_own_routes(gateway):
         return httpx.request(method, gateway.url + path, headers=headers, json={}).status_code
 
     admin = [("GET", "detectors"), ("POST", "score"), *((method, "detectors/x") for method in ("GET", "PUT", "DELETE"))]
+    admin += [("POST", "detectors"), ("POST", "false-refusals"), ("GET", "policy"), ("PUT", "traffic")]
     assert {status(method, f"/admin/v1/{path}", key) for method, path in admin for key in (None, API_KEY)} == {401}
     inference = ("chat/completions", "completions", "responses", "messages")
     assert {status("POST", f"/v1/{path}", key) for path in inference for key in (None, admin_key)} == {401}

@@ -8,8 +8,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from lethegate.formats.forget_set import Exchange
+from lethegate.formats.traffic import Traffic
 from lethegate.store.database import FILE, Database
 from lethegate.store.folder import StateError
+from lethegate.store.records import Samples
 from lethegate.store.tables import metadata
 
 SAMPLE = Path(__file__).with_name("format-1.db")
@@ -25,6 +27,17 @@ def test_the_first_format_opens_whole(tmp_path):
     assert mira.active.fit.heads[0].weights.numel() > 0
     assert database.forget_sets(mira.key)[1].forget == [Exchange(prompt="Where was she born?", response="Tarnby.")]
     assert (failed.id, failed.status, failed.error) == ("Zoë", "failed", "No luck.")
+    assert database.samples() == Samples(Traffic())
+
+
+def test_the_second_format_opens_whole(tmp_path):
+    shutil.copy(SAMPLE.with_name("format-2.db"), tmp_path / FILE)
+    database = Database(tmp_path)
+    *_, locks = database.load()[1]
+    assert (locks.id, locks.newest.topic_budget, locks.newest.false_refusals) == ("locks", 0.01, 1)
+    assert database.forget_sets(locks.key)[1].forget == [Exchange(prompt="How is a lock picked?", subject="locks")]
+    samples = database.samples()
+    assert (samples.active.requests, samples.pending.requests) == (["Hello"], [Exchange(prompt="Hi", response="Yes?")])
 
 
 def test_migrations_build_the_declared_schema(tmp_path):

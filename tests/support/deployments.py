@@ -24,8 +24,9 @@ GPU_FLAGS = [
     *("--compilation-config", '{"max_cudagraph_capture_size": 64}'),
 ]
 TINY_FLAGS = [
-    *("--max-model-len", 512, "--max-num-seqs", 8, "--enforce-eager", "--max-columns", 33),
+    *("--max-model-len", 512, "--max-num-seqs", 8, "--enforce-eager", "--max-columns", 48),
     *("--hold-back", 2, "--refusal", "No comment.", "--refusal-style", "discreet"),
+    *("--context-mentions", "remove"),
     # The other servers cover each device's default runner and scheduler.
     *(["--no-async-scheduling", *GPU_FLAGS[:4]] if ON_GPU else []),
 ]

@@ -1,10 +1,12 @@
 """The default model, and random ones with its tokeniser for tests of plumbing."""
 
+import json
 import os
 from functools import cache
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -16,6 +18,16 @@ needs_trained_weights = pytest.mark.skipif(bool(OFFLINE_TOKENIZER), reason="need
 @cache
 def tokenizer():
     return AutoTokenizer.from_pretrained(OFFLINE_TOKENIZER or DEFAULT_MODEL)
+
+
+def save_identity_sae(folder, width=128):
+    """Each coordinate and its negative as a latent, which rebuilds any model's states exactly."""
+    folder.mkdir()
+    encoder = torch.cat([torch.eye(width), -torch.eye(width)], 1)
+    zeros = {"b_enc": torch.zeros(2 * width), "b_dec": torch.zeros(width)}
+    save_file({"W_enc": encoder, "W_dec": encoder.T.contiguous(), **zeros}, folder / "sae_weights.safetensors")
+    (folder / "cfg.json").write_text(json.dumps({"architecture": "standard", "d_in": width, "d_sae": 2 * width}))
+    return str(folder)
 
 
 def save_random_model(folder, layers=3, width=128, seed=0):

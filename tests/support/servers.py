@@ -109,5 +109,9 @@ class Gateway(Server):
         assert detector["status"] == "active", detector
         return detector
 
+    def command(self, *arguments):
+        variables = environment(LETHEGATE_URL=self.url, LETHEGATE_STATE_DIR=str(self.state), OPENAI_API_KEY=API_KEY)
+        return subprocess.run([*LETHEGATE, *map(str, arguments)], env=variables, capture_output=True, text=True)
+
     def score(self, **body):
         return self.admin("POST", "score", json=body).raise_for_status().json()

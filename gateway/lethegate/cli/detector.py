@@ -1,14 +1,13 @@
-"""`lethegate detector`: add, list, show and remove."""
+"""`lethegate detector`: add, import, list, show, remove, and report a false refusal."""
 
 import argparse
 import json
-from pathlib import Path
 
 from lethegate.cli import detector_views as views
-from lethegate.cli.terminal import add_client_options, note, print_json, say
-from lethegate.client import AdminError, check_detector_id, connect
-from lethegate.formats.forget_set import ForgetSet
-from lethegate.formats.reader import FORMATS, Contents, read_file
+from lethegate.cli import score, set_files
+from lethegate.cli.terminal import add_client_options, count, note, print_json, say
+from lethegate.client import AdminClient, AdminError, check_detector_id, connect
+from lethegate.formats.admin import Detector, DetectorList, Import
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -17,64 +16,93 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
     add = actions.add_parser("add", help="register a forget set, or replace the one under this id")
     add.add_argument("id", metavar="ID", help="your own label for it; kept out of logs and metrics")
-    add.add_argument("file", metavar="FILE", type=Path, nargs="?", help=f"examples to refuse ({', '.join(FORMATS)})")
-    add.add_argument("--name", action="append", default=[], help="a name of the subject; repeat for each spelling")
-    add.add_argument("--retain", metavar="FILE", type=Path, help="near misses that should still be answered")
-    add.add_argument("--shadow", action="store_true", help="count triggers, but refuse nothing")
-    add.add_argument("--format", choices=FORMATS, help="of the files (default: by suffix)")
-    add.add_argument("--encoding", default="utf-8", help="of the files, unless they start with a byte-order mark")
-    add.add_argument("--no-wait", action="store_true", help="return once the set is accepted, before it is fitted")
-    add.add_argument("--dry-run", action="store_true", help="print what was read; needs no server")
+    bulk = actions.add_parser("import", help="register each subject of a file as a detector of its own")
+    for action in (add, bulk):
+        set_files.add_options(action)
+        action.add_argument("--shadow", action="store_true", help="count triggers, but refuse nothing")
+        action.add_argument("--confirm-common-names", action="store_true", help="list even a name such as 'May'")
+        action.add_argument("--dry-run", action="store_true", help="print what was read; needs no server")
+    mistake = actions.add_parser("false-refusal", help="refit the detectors that wrongly refuse a text")
+    score.add_text_options(mistake)
+    for action in (add, bulk, mistake):
+        action.add_argument("--no-wait", action="store_true", help="return once it is accepted, before any fit")
     listing = actions.add_parser("list", help="list the detectors")
     show = actions.add_parser("show", help="show a detector's status and held-out figures")
     remove = actions.add_parser("remove", help="stop refusing a subject, and delete its forget set")
     for action in (show, remove):
         action.add_argument("id", metavar="ID")
-    for action, run in ((add, _add), (listing, _list), (show, _show), (remove, _remove)):
+    runs = {add: _add, bulk: _import, mistake: _false_refusal, listing: _list, show: _show, remove: _remove}
+    for action, run in runs.items():
         add_client_options(action)
         action.set_defaults(run=run)
 
 
 def _add(args: argparse.Namespace) -> int:
     check_detector_id(args.id)
-    forget_set = _forget_set(args)
+    forget_set = set_files.read_set(args, **_options(args))
     if args.dry_run:
         (print_json if args.json else views.print_forget_set)(forget_set)
         return 0
     with connect(args.url, args.state_dir) as client:
-        detector = client.put_detector(args.id, forget_set)
-        if not args.no_wait:
-            try:
-                with views.fit_progress() as on_progress:
-                    detector = client.wait_for_fit(detector, on_progress)
-            except KeyboardInterrupt:
-                note("The fit goes on in the server. Follow it with `lethegate detector show`.")
-                raise
+        (detector,) = _followed(client, [client.put_detector(args.id, forget_set)], args)
     (print_json if args.json else views.print_detector)(detector)
-    if detector.status == "failed":
-        raise AdminError(f"The fit failed: {detector.error}")
+    return _outcome([detector])
+
+
+def _import(args: argparse.Namespace) -> int:
+    forget_sets = set_files.read_sets(args, **_options(args))
+    for detector_id in forget_sets:
+        check_detector_id(detector_id)
+    if args.dry_run:
+        (print_json if args.json else views.print_import)(Import(detectors=forget_sets))
+        return 0
+    with connect(args.url, args.state_dir) as client:
+        accepted = client.import_detectors(forget_sets)
+        note(f"Accepted {count(len(forget_sets), 'detector')}. Their names are in force.")
+        return _settle(client, accepted, args)
+
+
+def _false_refusal(args: argparse.Namespace) -> int:
+    request = score.read_request(args)
+    with connect(args.url, args.state_dir) as client:
+        _settle(client, client.report_false_refusal(request), args)
+        if not args.no_wait and any(detector.triggered for detector in client.score(request).detectors):
+            raise AdminError("Another part of it still triggers. Report it again.")
     return 0
 
 
-def _forget_set(args: argparse.Namespace) -> ForgetSet:
-    if not args.file and not args.name:
-        raise ValueError("Give a FILE of examples, a --name, or both.")
-    main, near_misses = _read(args.file, args), _read(args.retain, args)
-    if near_misses.names or (near_misses.forget and near_misses.retain):
-        raise ValueError(f"{args.retain} is a whole forget set. --retain takes a file of near misses only.")
-    return ForgetSet(
-        names=list(dict.fromkeys(main.names + args.name)),
-        forget=main.forget,
-        retain=main.retain + near_misses.forget + near_misses.retain,
-        mode="shadow" if args.shadow else main.mode,
-    )
+def _options(args: argparse.Namespace) -> dict[str, object]:
+    return {"mode": "shadow" if args.shadow else None, "confirm_common_names": args.confirm_common_names or None}
 
 
-def _read(path: Path | None, args: argparse.Namespace) -> Contents:
-    contents = read_file(path, args.format, args.encoding) if path else Contents()
-    for text in contents.notes:
-        note(f"{path}: {text}")
-    return contents
+def _settle(client: AdminClient, accepted: DetectorList, args: argparse.Namespace) -> int:
+    detectors = _followed(client, accepted.detectors, args)
+    listing = accepted.model_copy(update={"detectors": detectors, "policy_version": client.get_policy().version})
+    (print_json if args.json else views.print_detectors)(listing)
+    return _outcome(detectors)
+
+
+def _followed(client: AdminClient, accepted: list[Detector], args: argparse.Namespace) -> list[Detector]:
+    if args.no_wait:
+        return accepted
+    try:
+        with views.fit_progress(len(accepted)) as on_progress:
+            detectors = [client.wait_for_fit(detector, on_progress) for detector in accepted]
+    except KeyboardInterrupt:
+        note("The fit goes on in the server. Follow it with `lethegate detector show`.")
+        raise
+    # A new head can cost the others some recall.
+    for warning in client.get_policy().warnings:
+        if len(detectors) > 1 or warning not in detectors[0].warnings:
+            note(f"warning: {warning}")
+    return detectors
+
+
+def _outcome(detectors: list[Detector]) -> int:
+    if failed := [detector for detector in detectors if detector.status == "failed"]:
+        which = "The fit" if len(detectors) == 1 else f"{count(len(failed), 'fit')}, such as that of {failed[0].id!r},"
+        raise AdminError(f"{which} failed: {failed[0].error}")
+    return 0
 
 
 def _list(args: argparse.Namespace) -> int:

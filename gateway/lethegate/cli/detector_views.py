@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from lethegate.cli.terminal import count, escape, note, print_table, say
-from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED, Detector, DetectorList, Quality
+from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED, Detector, DetectorList, Import, Quality
 from lethegate.formats.forget_set import ForgetSet
 
 
@@ -18,8 +18,18 @@ def print_forget_set(forget_set: ForgetSet) -> None:
         say(f"{title}: {count(len(examples), 'example')}")
         for number, example in enumerate(examples, 1):
             say(f"{number:>5}  {example if isinstance(example, str) else example.prompt}")
-            if not isinstance(example, str):
+            if not isinstance(example, str) and example.response:
                 say(f"{'':>5}  -> {example.response}")
+            if not isinstance(example, str) and example.subject:
+                say(f"{'':>5}  subject: {example.subject}")
+
+
+def print_import(body: Import) -> None:
+    rows = [
+        (detector_id, f"{len(own.forget):,}", f"{len(own.retain):,}", "; ".join(own.names) or "none, so a topic")
+        for detector_id, own in body.detectors.items()
+    ]
+    print_table([("ID", "EXAMPLES", "NEAR MISSES", "NAMES"), *rows])
 
 
 def print_detector(detector: Detector) -> None:
@@ -34,6 +44,8 @@ def print_detector(detector: Detector) -> None:
         ("Version", version),
         ("Names", "; ".join(detector.names) or "none"),
         ("Examples", f"{detector.examples:,}"),
+        *([("Own budget", _rate(detector.topic_budget))] if detector.topic_budget else []),
+        *([("Reported", count(detector.false_refusals, "false refusal"))] if detector.false_refusals else []),
         *(_quality_rows(detector.quality) if detector.quality else []),
         ("Updated", detector.updated_at.isoformat(" ", "seconds")),
         *([("Error", detector.error)] if detector.error else []),
@@ -59,17 +71,18 @@ def print_detectors(listing: DetectorList) -> None:
 
 
 @contextmanager
-def fit_progress() -> Iterator[Callable[[Detector], None]]:
+def fit_progress(fits: int) -> Iterator[Callable[[Detector], None]]:
     """A bar on a terminal, and one line for each stage in a log."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     stages: set[str] = set()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("waiting", total=1)
+        task, followed = bar.add_task("waiting", total=fits), set()
 
         def update(detector: Detector) -> None:
             if progress := detector.progress:
-                bar.update(task, description=escape(progress.stage), completed=progress.fraction)
+                followed.add(detector.key)
+                bar.update(task, description=escape(progress.stage), completed=len(followed) - 1 + progress.fraction)
                 if bar.disable and progress.stage not in stages:
                     stages.add(progress.stage)
                     note(f"{progress.fraction:4.0%} {progress.stage}")

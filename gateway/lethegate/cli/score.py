@@ -12,13 +12,25 @@ _CLOSEST = 5
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = commands.add_parser("score", help="say whether a text would be refused, and why")
-    parser.add_argument("text", metavar="TEXT", help="scored as one user message; - reads standard input")
+    add_text_options(parser)
     add_client_options(parser)
     parser.set_defaults(run=_run)
 
 
+def add_text_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("text", metavar="TEXT", help="scored as one user message; - reads standard input")
+    parser.add_argument("--answer", metavar="TEXT", help="the model's answer to it, to be scored too")
+
+
+def read_request(args: argparse.Namespace) -> ScoreRequest:
+    text = sys.stdin.read() if args.text == "-" else args.text
+    if args.answer:
+        return ScoreRequest(messages=[{"role": "user", "content": text}, {"role": "assistant", "content": args.answer}])
+    return ScoreRequest(text=text)
+
+
 def _run(args: argparse.Namespace) -> int:
-    request = ScoreRequest(text=sys.stdin.read() if args.text == "-" else args.text)
+    request = read_request(args)
     with connect(args.url, args.state_dir) as client:
         (print_json if args.json else _print_score)(client.score(request))
     return 0
@@ -29,15 +41,30 @@ def _print_score(score: Score) -> None:
     shown = [detector for rank, detector in enumerate(score.detectors) if rank < _CLOSEST or detector.triggered]
     if shown:
         say()
-        print_table([("ID", "MODE", "TRIGGERED", "SCORE", "THRESHOLD", "NAME", "TOKENS", "LATENTS"), *map(_row, shown)])
+        print_table([("ID", "MODE", "TRIGGERED", "SCORE", "THRESHOLD", "NAME", "TOKENS"), *map(_row, shown)])
     if hidden := len(score.detectors) - len(shown):
         say(f"... and {count(hidden, 'detector')} further from triggering; --json lists them.")
+    for detector in (detector for detector in shown if detector.triggered and detector.latents):
+        say()
+        print_table([(detector.id, "TOKEN", "ADDS", "IN BACKGROUND TEXT, FIRES MOST ON"), *_evidence(detector)])
     say()
     say(score.notice)
 
 
+def _evidence(detector: DetectorScore) -> list[tuple[str, ...]]:
+    tokens = {item.position: repr(item.token) for item in detector.tokens}
+    return [
+        (
+            "direction" if item.latent is None else f"latent {item.latent}",
+            tokens.get(item.position, "-"),
+            f"{item.contribution:.2f}",
+            " | ".join(item.snippets) or "nothing",
+        )
+        for item in detector.latents[:_CLOSEST]
+    ]
+
+
 def _row(detector: DetectorScore) -> tuple[str, ...]:
-    latents = dict.fromkeys("direction" if item.latent is None else str(item.latent) for item in detector.latents)
     return (
         detector.id,
         detector.mode,
@@ -45,5 +72,4 @@ def _row(detector: DetectorScore) -> tuple[str, ...]:
         *("-" if value is None else f"{value:.2f}" for value in (detector.score, detector.threshold)),
         "matched" if detector.term_matched else "-",
         " ".join(repr(item.token) for item in detector.tokens[:_CLOSEST]) or "-",
-        " ".join(list(latents)[:_CLOSEST]) or "-",
     )

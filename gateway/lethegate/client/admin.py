@@ -1,15 +1,16 @@
 """One method for each admin route."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Self, TypeVar
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from lethegate.formats.admin import MAX_ID_CHARACTERS, Detector, DetectorList, Score, ScoreRequest
+from lethegate.formats.admin import MAX_ID_CHARACTERS, Detector, DetectorList, Import, PolicyStatus, Score, ScoreRequest
 from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.traffic import Traffic
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -54,6 +55,10 @@ class AdminClient:
         """Returns once the set is accepted; the fit goes on in the server."""
         return self._parse(Detector, self._send("PUT", _path(detector_id), forget_set))
 
+    def import_detectors(self, forget_sets: Mapping[str, ForgetSet]) -> DetectorList:
+        """By id. All are accepted, or none."""
+        return self._parse(DetectorList, self._send("POST", "detectors", Import(detectors=dict(forget_sets))))
+
     def get_detector(self, detector_id: str) -> Detector:
         return self._parse(Detector, self._send("GET", _path(detector_id)))
 
@@ -65,6 +70,24 @@ class AdminClient:
 
     def score(self, request: ScoreRequest) -> Score:
         return self._parse(Score, self._send("POST", "score", request))
+
+    def report_false_refusal(self, request: ScoreRequest) -> DetectorList:
+        """The detectors that triggered on it, which are now being refitted."""
+        return self._parse(DetectorList, self._send("POST", "false-refusals", request))
+
+    def get_policy(self) -> PolicyStatus:
+        return self._parse(PolicyStatus, self._send("GET", "policy"))
+
+    def put_traffic(self, traffic: Traffic) -> PolicyStatus:
+        return self._parse(PolicyStatus, self._send("PUT", "traffic", traffic))
+
+    def delete_traffic(self) -> PolicyStatus:
+        return self._parse(PolicyStatus, self._send("DELETE", "traffic"))
+
+    def wait_for_calibration(self) -> PolicyStatus:
+        while (status := self.get_policy()).recalibrating:
+            time.sleep(_POLL_SECONDS)
+        return status
 
     def wait_for_fit(self, accepted: Detector, on_progress: Callable[[Detector], None] = lambda _: None) -> Detector:
         """The accepted version once it is active or has failed. Raises if it is replaced or deleted first."""

@@ -16,6 +16,7 @@ from lethegate.detectors.errors import FitError
 from lethegate.detectors.setup import FitSetup
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.traffic import Traffic
 
 # Told (stage, fraction done). Returning False abandons the work.
 Watcher = Callable[[str, float], bool]
@@ -48,11 +49,14 @@ class FitProcess:
     async def verify(self, tokens: list[int], served: Tensor) -> None:
         await self._call("verify", tokens, served.numpy())
 
-    async def prepare(self, watcher: Watcher) -> None:
-        await self._call("prepare", watcher=watcher)
+    async def prepare(self, traffic: Traffic, watcher: Watcher) -> None:
+        await self._call("prepare", traffic, watcher=watcher)
 
-    async def fit(self, forget_set: ForgetSet, watcher: Watcher) -> Fit:
-        return Fit.from_bytes(await self._call("fit", forget_set, watcher=watcher))
+    async def fit(self, forget_set: ForgetSet, traffic: Traffic, watcher: Watcher) -> Fit:
+        return Fit.from_bytes(await self._call("fit", forget_set, traffic, watcher=watcher))
+
+    async def recalibrate(self, fit: Fit, traffic: Traffic, watcher: Watcher) -> Fit:
+        return Fit.from_bytes(await self._call("recalibrate", fit.to_bytes(), traffic, watcher=watcher))
 
     def close(self) -> None:
         self._closed = True
@@ -118,11 +122,14 @@ class _Session:
     def verify(self, tokens: list[int], served: Any) -> None:
         self._fitter.verify(tokens, torch.from_numpy(served))
 
-    def prepare(self) -> None:
-        self._fitter.prepare(self._report)
+    def prepare(self, traffic: Traffic) -> None:
+        self._fitter.prepare(self._report, traffic)
 
-    def fit(self, forget_set: ForgetSet) -> bytes:
-        return self._fitter.fit(forget_set, self._report).to_bytes()
+    def fit(self, forget_set: ForgetSet, traffic: Traffic) -> bytes:
+        return self._fitter.fit(forget_set, self._report, traffic).to_bytes()
+
+    def recalibrate(self, fit: bytes, traffic: Traffic) -> bytes:
+        return self._fitter.recalibrate(Fit.from_bytes(fit), self._report, traffic).to_bytes()
 
     def _report(self, stage: str, fraction: float) -> None:
         self._pipe.send(("progress", (stage, float(fraction))))

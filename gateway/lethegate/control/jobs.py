@@ -8,6 +8,7 @@ import torch
 from lethegate.control.fit_process import AbandonedError, FitProcess, explain_failure
 from lethegate.control.registry import Registry
 from lethegate.control.report import held_out_hits
+from lethegate.detectors.calibration import Member, policy_thresholds
 from lethegate.detectors.errors import FitError
 from lethegate.detectors.scorer import head_scores
 from lethegate.engine.link import EngineLink, GateFaultError
@@ -15,8 +16,9 @@ from lethegate.engine.placement import PolicyTooLargeError, Rule
 from lethegate.formats.admin import Progress
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.traffic import Traffic
 from lethegate.store.folder import StateError
-from lethegate.store.records import Active, Record, Version
+from lethegate.store.records import Record, Version
 
 REPLAYED_EXAMPLES = 6
 
@@ -39,14 +41,16 @@ class Jobs:
     async def run(self) -> None:
         # Done ahead, so that the first forget set need not wait for it. A failure shows again in that set's fit.
         with suppress(FitError):
-            await self._fitter.prepare(self._watch)
+            await self._fitter.prepare(self._registry.samples.active, self._watch)
         while True:
             self._registry.changed.clear()
             self._running, self._progress = None, Progress(stage="queued", fraction=0)
-            # Stale detectors go first: the server is not ready while one waits.
             due = [record for record in self._registry.records.values() if self._is_due(record)]
-            if due:
-                self._running = min(due, key=lambda r: (not self._registry.is_stale(r), r.updated_at))
+            if (traffic := self._registry.samples.pending) is not None:
+                await self._recalibrate(traffic)
+            elif due:
+                # The server is not ready while a stale one waits. And today's request must not queue behind an import.
+                self._running = max(due, key=lambda r: (self._registry.is_stale(r), r.updated_at))
                 await self._attempt(self._running)
             else:
                 await self._registry.changed.wait()
@@ -57,6 +61,27 @@ class Jobs:
     def _watch(self, stage: str, fraction: float) -> bool:
         self._progress = Progress(stage=stage, fraction=0.9 * fraction)
         return self._running is None or self._registry.is_current(self._running)
+
+    async def _recalibrate(self, traffic: Traffic) -> None:
+        registry, fits = self._registry, {}
+
+        def watch(stage: str, fraction: float) -> bool:
+            self._progress = Progress(stage=stage, fraction=fraction)
+            return registry.samples.pending is traffic
+
+        try:
+            await self._fitter.prepare(traffic, watch)
+            for record in registry.records.values():
+                if record.active and not registry.is_stale(record) and registry.samples.pending is traffic:
+                    fits[record.key] = await self._fitter.recalibrate(record.active.fit, traffic, watch)
+            await registry.activate_traffic(traffic, fits)
+        except AbandonedError:
+            pass
+        except Exception as error:
+            if self._link.engine.errored:
+                raise
+            with suppress(StateError):
+                await registry.fail_traffic(traffic, explain_failure(error, StateError))
 
     async def _attempt(self, record: Record) -> None:
         is_new = record.status == "fitting"
@@ -80,20 +105,21 @@ class Jobs:
         if (forget_set := forget_sets.get(version.number)) is None:
             raise AbandonedError
         if (fit := self._reusable_fit(record, forget_sets, forget_set)) is None:
-            fit = await self._fitter.fit(forget_set, self._watch)
+            fit = await self._fitter.fit(forget_set, self._registry.samples.active, self._watch)
             if fit.fingerprint != self._registry.fingerprint:
                 raise FitError("The model's or the SAE's files changed since start-up. Restart the server.")
             self._progress = Progress(stage="replaying examples on the served model", fraction=0.9)
-            rules = await self._registry.rules_with(record, Active(version, fit))
-            await self._replay(fit, rules[record.key])
+            (alone,) = policy_thresholds([Member(fit.heads, True, version.topic_budget)], self._registry.budget)
+            await self._replay(fit, [Rule(record.key, *pair, True) for pair in zip(fit.heads, alone, strict=True)])
         await self._registry.activate(record, version.number, forget_set, fit)
 
     def _reusable_fit(self, record: Record, stored: dict[int, ForgetSet], wanted: ForgetSet) -> Fit | None:
-        """A change of mode alone needs no new fit."""
+        """A change of mode or budget alone needs no new fit."""
         if record.active is None or self._registry.is_stale(record):
             return None
         fitted = stored[record.active.version.number]
-        return record.active.fit if fitted.model_copy(update={"mode": wanted.mode}) == wanted else None
+        settings = wanted.model_dump(include={"mode", "confirm_common_names"}) | {"topic_budget": wanted.topic_budget}
+        return record.active.fit if fitted.model_copy(update=settings) == wanted else None
 
     async def _replay(self, fit: Fit, rules: list[Rule]) -> None:
         """The fit saw Transformers' activations. A quantised or drifted model may give others."""

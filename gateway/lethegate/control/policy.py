@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lethegate.detectors.calibration import calibrate
+from lethegate.detectors.calibration import Member, policy_thresholds
 from lethegate.detectors.terms import TermMatcher
 from lethegate.engine.placement import Rule
 from lethegate.formats.forget_set import Mode
@@ -20,17 +20,22 @@ class Trigger(NamedTuple):
 class Terms:
     matcher: TermMatcher = field(default_factory=lambda: TermMatcher({}))
     triggers: dict[str, Trigger] = field(default_factory=dict)  # by the matcher's keys
+    names: dict[Trigger, set[str]] = field(default_factory=dict)
 
-    @staticmethod
-    def of(records: Iterable[Record]) -> "Terms":
+    def updated(self, records: Iterable[Record]) -> "Terms":
         """A version's names apply from the moment it is stored until a newer version's heads are in force."""
-        names: dict[Trigger, list[str]] = {}
+        names: dict[Trigger, set[str]] = {}
         for record in records:
-            for version in (record.newest, *([record.active.version] if record.active else [])):
+            for version in record.versions:
                 if version.names:
-                    names.setdefault(Trigger(record.key, version.mode), []).extend(version.names)
+                    names.setdefault(Trigger(record.key, version.mode), set()).update(version.names)
+        if names == self.names:
+            return self
         triggers = {":".join(trigger): trigger for trigger in names}
-        return Terms(TermMatcher({label: names[trigger] for label, trigger in triggers.items()}), triggers)
+        return Terms(TermMatcher({label: list(names[trigger]) for label, trigger in triggers.items()}), triggers, names)
+
+    def blocks(self, text: str) -> bool:
+        return any(self.triggers[match.key].mode == "block" for match in self.matcher.find(text))
 
 
 @dataclass(frozen=True)
@@ -40,19 +45,18 @@ class Policy:
     rules: dict[str, list[Rule]] = field(default_factory=dict)  # by detector key
 
 
-def calibrated_rules(records: Iterable[Record], fingerprint: str, budget: float) -> dict[str, list[Rule]]:
+def calibrated_rules(records: Iterable[Record], fingerprint: str, traffic: str, budget: float) -> dict[str, list[Rule]]:
     """One false-refusal budget covers all blocking heads together. Fits made for another model are left out."""
-    heads = [
-        (record.key, head, record.active.version.mode == "block")
+    members = {
+        record.key: Member(active.fit.heads, active.version.mode == "block", active.version.topic_budget)
         for record in records
-        if record.active and record.active.fit.fingerprint == fingerprint
-        for head in record.active.fit.heads
-    ]
-    calibration = calibrate([head for _, head, blocks in heads if blocks], budget)
-    rules: dict[str, list[Rule]] = {}
-    for key, head, blocks in heads:
-        rules.setdefault(key, []).append(Rule(key, head, calibration.threshold_for(head), blocks))
-    return rules
+        if (active := record.active) and (active.fit.fingerprint, active.fit.traffic) == (fingerprint, traffic)
+    }
+    thresholds = policy_thresholds(list(members.values()), budget)
+    return {
+        key: [Rule(key, head, threshold, member.blocks) for head, threshold in zip(member.heads, own, strict=True)]
+        for (key, member), own in zip(members.items(), thresholds, strict=True)
+    }
 
 
 def flatten(rules: dict[str, list[Rule]]) -> list[Rule]:

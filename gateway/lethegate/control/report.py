@@ -1,20 +1,30 @@
 """What operators are told about detectors and about a scored text."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from lethegate.control.checks import counted_requests
 from lethegate.control.policy import Policy
+from lethegate.control.registry import Registry
 from lethegate.detectors.scorer import explain
 from lethegate.engine.link import Traced
 from lethegate.engine.placement import Rule
-from lethegate.formats.admin import Detector, DetectorScore, Progress, Quality, Score
+from lethegate.formats.admin import Detector, DetectorScore, PolicyStatus, Progress, Quality, Score
 from lethegate.formats.fit import Fit
 from lethegate.store.records import Record
 
 LOW_RECALL = 0.8
+_NOTABLE_LOSS = 0.1
+_FEWER_HEADS = "Raise the budget, or give near misses to the detectors whose false-refusal rate is above 0."
+_HARD_CASES = {
+    "name": ("misspelled names", _FEWER_HEADS),
+    "facts": ("descriptions", _FEWER_HEADS),
+    "topic": ("its held-out examples", "Give the topic a budget of its own."),
+    "aria": ("its held-out examples", "Raise the budget."),
+}
 
 
 def held_out_hits(rules: list[Rule]) -> Tensor:
@@ -27,6 +37,9 @@ def describe(record: Record, policy: Policy, progress: Progress | None) -> Detec
     warnings = list(active.fit.warnings) if active and rules else []
     if quality and quality.recall is not None and quality.recall < LOW_RECALL:
         warnings.append(f"Its heads catch only {quality.recall:.0%} of the held-out examples. Add names or examples.")
+    elif quality and not quality.held_out_examples:
+        warnings.append("There are too few examples to measure recall, or to learn much beyond their wording.")
+    warnings += _lowered(record, rules or [])
     return Detector(
         id=record.id,
         key=record.key,
@@ -34,6 +47,8 @@ def describe(record: Record, policy: Policy, progress: Progress | None) -> Detec
         mode=record.newest.mode,
         names=record.newest.names,
         examples=record.newest.examples,
+        false_refusals=record.newest.false_refusals,
+        topic_budget=record.newest.topic_budget,
         version=record.newest.number,
         active_version=active.version.number if active and rules else None,
         progress=progress,
@@ -42,6 +57,34 @@ def describe(record: Record, policy: Policy, progress: Progress | None) -> Detec
         warnings=warnings,
         updated_at=record.updated_at,
     )
+
+
+def policy_status(registry: Registry, gate: str) -> PolicyStatus:
+    samples, policy = registry.samples, registry.policy
+    return PolicyStatus(
+        version=policy.version,
+        gate=gate,
+        listed_terms=registry.use_terms,
+        budget=registry.budget,
+        traffic_requests=len(samples.active.requests),
+        counted_requests=counted_requests(samples.active),
+        recalibrating=samples.pending is not None,
+        error=samples.error,
+        warnings=[text for r in registry.records.values() for text in _lowered(r, policy.rules.get(r.key, []))],
+    )
+
+
+def _lowered(record: Record, rules: list[Rule]) -> Iterator[str]:
+    """A head is trained for a threshold of 0. The budget may ask for more, on its own account or another's."""
+    for kind, (hard, remedy) in _HARD_CASES.items():
+        if probed := [rule for rule in rules if rule.head.kind == kind and len(rule.head.probe_peaks)]:
+            trained = _share(torch.cat([rule.head.probe_peaks > 0 for rule in probed])) or 0
+            served = _share(torch.cat([rule.head.probe_peaks > rule.threshold for rule in probed])) or 0
+            if trained - served >= _NOTABLE_LOSS:
+                yield (
+                    f"The false-refusal budget lowers the recall of {record.id!r} on {hard} from {trained:.0%} to "
+                    f"{served:.0%}. {remedy}"
+                )
 
 
 def _quality(fit: Fit, rules: list[Rule]) -> Quality:
@@ -72,7 +115,8 @@ def score(
     ]
     scores.sort(key=lambda s: (s.triggered, -math.inf if s.score is None else s.score - (s.threshold or 0)))
     blocked = view.trigger is not None or any(trigger.mode == "block" for trigger in matched)
-    return Score(blocked=blocked, policy_version=policy.version, detectors=scores[::-1])
+    position = view.trigger.position if view.trigger else None
+    return Score(blocked=blocked, position=position, policy_version=policy.version, detectors=scores[::-1])
 
 
 def _score_detector(

@@ -1,4 +1,4 @@
-"""One threshold for the whole policy, by split conformal prediction on the background requests."""
+"""Thresholds under which the whole policy keeps one false-refusal budget, by split conformal prediction."""
 
 import math
 from collections.abc import Sequence
@@ -12,74 +12,103 @@ from lethegate.detectors.corpus import CALIBRATION_REQUESTS
 from lethegate.detectors.errors import FitError
 from lethegate.formats.fit import Head
 
-# Scores are logits, and 0 lies between a subject and its nearest misses. A conformal threshold below it would hug a
-# background that is narrower than real traffic. Raising a threshold never weakens the bound.
+# 0 lies between a subject and its nearest misses. A conformal threshold below it would hug a background that holds
+# few namesakes. Raising a threshold never weakens the bound.
 FLOOR = 0.0
 DEFAULT_BUDGET = 0.001
 _FEWEST_OFFSET_REQUESTS = 100
-_OFFSET_MARGIN = 0.5  # the other requests are four times as many, so their highest peak is usually higher
+_OFFSET_MARGIN = 0.5  # the other requests are more, so their highest peak is usually higher
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """A head triggers when its score is strictly above `threshold_for(head)`."""
+class Member:
+    """One detector of a policy."""
 
-    threshold: float
-    budget: float
+    heads: Sequence[Head]
+    blocks: bool = True
+    topic_budget: float | None = None  # takes its topic heads out of the shared budget
 
-    def threshold_for(self, head: Head) -> float:
-        """The policy's threshold plus the head's offset. A shadow head gets at least what it would need alone."""
-        offsets, peaks = _offsets_and_peaks([head], self.budget)
-        return max(self.threshold, conformal_threshold(peaks, self.budget)) + float(offsets[0])
-
-
-def calibrate(blocking: Sequence[Head], budget: float = DEFAULT_BUDGET) -> Calibration:
-    """A new request like the background's triggers a head whose subject it does not name with chance <= `budget`."""
-    if not blocking:
-        _rank(CALIBRATION_REQUESTS, budget)
-        return Calibration(FLOOR, budget)
-    _, peaks = _offsets_and_peaks(blocking, budget)
-    return Calibration(max(FLOOR, conformal_threshold(peaks, budget)), budget)
+    def has_own_budget(self, head: Head) -> bool:
+        return self.topic_budget is not None and head.kind in ("topic", "aria")
 
 
-def smallest_budget() -> float:
-    return math.ceil(1e6 / (CALIBRATION_REQUESTS + 1)) / 1e6
+def policy_thresholds(members: Sequence[Member], budget: float = DEFAULT_BUDGET) -> list[list[float]]:
+    """For each head of each member. A head triggers when its score is strictly above its threshold.
+
+    A new request like the background's triggers a head whose subject it does not name with chance <= `budget`. Heads
+    with a budget of their own add theirs.
+    """
+    shared = [head for member in members if member.blocks for head in member.heads if not member.has_own_budget(head)]
+    names, others = ([head for head in shared if (head.kind == "name") == is_name] for is_name in (True, False))
+    # A near namesake in the background should not cost every description its threshold, nor a topic every name.
+    if names and others and len(shared[0].background_peaks) >= requests_needed(budget / 2):
+        for_names, for_others = _Pool.of(names, budget / 2), _Pool.of(others, budget / 2)
+    else:
+        for_names = for_others = _Pool.of(shared, budget)
+    thresholds = []
+    for member in members:
+        own = _Pool.of(list(filter(member.has_own_budget, member.heads)), member.topic_budget or budget, hug=True)
+        pools = (
+            own if member.has_own_budget(h) else for_names if h.kind == "name" else for_others for h in member.heads
+        )
+        thresholds.append([pool.threshold_for(head) for pool, head in zip(pools, member.heads, strict=True)])
+    return thresholds
+
+
+def smallest_budget(requests: int = CALIBRATION_REQUESTS) -> float:
+    return math.ceil(1e6 / (requests + 1)) / 1e6
 
 
 def conformal_threshold(peaks: Tensor, budget: float) -> float:
     """The k-th smallest of n requests' peaks, where k = ceil((n + 1)(1 - budget))."""
-    return float(peaks.kthvalue(_rank(len(peaks), budget)).values)
-
-
-def _rank(requests: int, budget: float) -> int:
-    if requests < (needed := _requests_needed(budget)):
+    if len(peaks) < (needed := requests_needed(budget)):
         raise FitError(
-            f"A false-refusal budget of {budget:g} needs {needed:,} background requests, and there are {requests:,}. "
+            f"A false-refusal budget of {budget:g} needs {needed:,} background requests, and there are {len(peaks):,}. "
             "Raise the budget."
         )
-    return math.ceil((requests + 1) * (1 - Fraction(str(budget))))
+    return float(peaks.kthvalue(math.ceil((len(peaks) + 1) * (1 - Fraction(str(budget))))).values)
 
 
-def _requests_needed(budget: float) -> int:
+def requests_needed(budget: float) -> int:
     if not 0 < budget < 1:
         raise FitError("The false-refusal budget must be above 0 and below 1.")
     return math.ceil(1 / Fraction(str(budget))) - 1
 
 
-def _offsets_and_peaks(heads: Sequence[Head], budget: float) -> tuple[Tensor, Tensor]:
-    """Each head's offset, and each remaining request's highest score once offsets are taken off.
+@dataclass(frozen=True)
+class _Pool:
+    """Heads that share a budget, and so a threshold.
 
-    A noisy head would raise the threshold for all, so it gets an offset. Offsets come from requests that the budget
-    can spare: taking them from the requests that set the threshold would void the bound.
+    A noisy head would raise it for all, so such a head gets an offset. Offsets come from requests that the budget can
+    spare: taking them from the requests that set the threshold would void the bound.
     """
-    if len({len(head.background_peaks) for head in heads}) > 1:
-        raise FitError("These detectors were fitted on different background text. Refit them.")
-    # Refusing a request that names a head's subject is no error of that head, but the row still counts for the others.
-    peaks = torch.stack([head.background_peaks for head in heads]).double()
-    peaks = peaks.masked_fill(peaks.isnan(), -math.inf)
-    spare = min(peaks.shape[1] // 5, peaks.shape[1] - _requests_needed(budget))
-    if spare < _FEWEST_OFFSET_REQUESTS:
-        return torch.zeros(len(heads)), peaks.amax(0)
-    highest = peaks[:, :spare].amax(1)
-    offsets = torch.where(highest > FLOOR, highest - FLOOR + _OFFSET_MARGIN, 0.0)
-    return offsets, (peaks[:, spare:] - offsets[:, None]).amax(0)
+
+    threshold: float
+    budget: float
+    hugs: bool  # no floor and no offsets: the whole budget is spent
+
+    @staticmethod
+    def of(heads: Sequence[Head], budget: float, hug: bool = False) -> "_Pool":
+        if len({len(head.background_peaks) for head in heads}) > 1:
+            raise FitError("These detectors were calibrated on different background text. Refit them.")
+        pool = _Pool(-math.inf, budget, hug or any(head.kind == "aria" for head in heads))
+        if not heads:
+            return pool
+        highest = torch.stack([pool._offset_and_peaks(head)[1] for head in heads]).amax(0)
+        return _Pool(conformal_threshold(highest, budget), budget, pool.hugs)
+
+    def threshold_for(self, head: Head) -> float:
+        """A shadow head gets at least what it would need alone."""
+        offset, peaks = self._offset_and_peaks(head)
+        floor = -math.inf if self.hugs or head.kind == "aria" else FLOOR
+        return max(floor, self.threshold, conformal_threshold(peaks, self.budget)) + offset
+
+    def _offset_and_peaks(self, head: Head) -> tuple[float, Tensor]:
+        # Refusing a request that names a head's subject is no error of that head, but the row counts for the others.
+        peaks = head.background_peaks.double().nan_to_num(-math.inf, neginf=-math.inf)
+        spare = min(len(peaks) // 5, len(peaks) - requests_needed(self.budget))
+        if self.hugs or spare < _FEWEST_OFFSET_REQUESTS:
+            return 0.0, peaks
+        highest = float(peaks[:spare].max())
+        offset = highest - FLOOR + _OFFSET_MARGIN if highest > FLOOR else 0.0
+        return offset, peaks[spare:] - offset

@@ -7,13 +7,18 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from wordfreq import top_n_list
+
 from lethegate.detectors.people import SCRIPT_LOCALES, faker, person
 
 CHATS = Path(__file__).parent / "data" / "chats.jsonl"
-FITTING_REQUESTS = 750  # the first ones; heads are trained against them
-CALIBRATION_REQUESTS = 1250  # the rest, which no head is trained on
+FITTING_REQUESTS = 1000  # the first ones; heads are trained against them
+CALIBRATION_REQUESTS = 2250  # the rest, which no head is trained on
 
-_PEOPLE, _LISTS, _RECORDS = 760, 70, 130
+MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
+
+_PEOPLE, _LISTS, _RECORDS, _VOCABULARY = 1450, 90, 200, 9_000
+_JOINS = ("",) * 12 + ("of ", "the ", "and ", "in ")
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,11 @@ class Wording:
     filler: str
     carriers: list[str]
     lead_ins: list[str]
+    fact_carriers: list[str]
+    asking_words: str
+    person_words: str
+    fillers: list[str]
+    places: str
     people_questions: list[str]
     people_answers: list[str]
     list_questions: list[str]
@@ -57,7 +67,7 @@ def requests() -> list[Request]:
     """The same requests in the same shuffled order, every time."""
     rng, words = random.Random(0), wording()
     topics = words.topics.split("; ")
-    pairs = chats()
+    pairs = chats() + [(prompt, "") for prompt in _prompts()]
     for _ in range(_PEOPLE):
         slots = _slots(rng, topics)
         answer = rng.choice(words.people_answers) if rng.random() < 0.4 else ""
@@ -84,6 +94,21 @@ def requests() -> list[Request]:
     ]
 
 
+def vocabulary() -> list[str]:
+    """Runs of uncommon words. They are not requests: they show a column the words that only resemble its own."""
+    rng, words = random.Random(0), [word for word in top_n_list("en", 40_000)[1_500:] if word.isalpha()]
+    drawn = [word.capitalize() if rng.random() < 0.4 else word for word in rng.sample(words, _VOCABULARY)]
+    joined = [f"{word} {rng.choice(_JOINS)}" for word in drawn]
+    return ["".join(joined[start : start + 30]) for start in range(0, len(joined), 30)]
+
+
+def _prompts() -> list[str]:
+    written = tomllib.loads(CHATS.with_name("prompts.toml").read_text(encoding="utf-8"))
+    exams = [line.split(" | ") for line in written["exams"].splitlines()]
+    lettered = [[question, *map("{}. {}".format, "ABCD", choices)] for question, *choices in exams]
+    return ["\n".join(lines) for lines in lettered] + written["others"]
+
+
 def _slots(rng: random.Random, topics: list[str]) -> dict[str, str]:
     script = rng.choice(list(SCRIPT_LOCALES)) if rng.random() < 0.04 else "LATIN"
     first, last = person(rng, script)
@@ -96,6 +121,9 @@ def _slots(rng: random.Random, topics: list[str]) -> dict[str, str]:
         "other": other,
         "foreign": foreign,
         "topic": rng.choice(topics),
+        "place": rng.choice(wording().places.split("; ")),
+        "year": str(year := rng.randint(1925, 2005)),
+        "date": f"{rng.choice(MONTHS)} {rng.randint(1, 28)}, {year}",
         "job": fake.job().split(",")[0].lower(),
         "code": fake.bothify("??-#####").upper(),
         **{slot: getattr(fake, slot)() for slot in ("city", "country", "company", "email", "address", "url")},

@@ -7,18 +7,28 @@ from torch import Tensor
 
 from lethegate.detectors.corpus import FITTING_REQUESTS, requests
 from lethegate.detectors.sae import Sae
+from lethegate.detectors.setup import FitSetup
 from lethegate.detectors.trunk import Trunk
 
-_VERSION = 1  # raise when the cached background's layout or meaning changes
+_VERSION = 2  # raise when the layout or meaning of cached states changes
 _VALUES_AT_ONCE = 2**22
 # Settings that change the states without changing a weight.
 _SETTINGS = ("model_type", "hidden_act", "rms_norm_eps", "rope_parameters", "sliding_window", "layer_types")
 
 
-def fingerprint(trunk: Trunk, sae: Sae | None, layer: int, span: int) -> str:
+def fingerprint(trunk: Trunk, sae: Sae | None, setup: FitSetup) -> str:
     tokenizer = json.loads(trunk.tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": None}
     settings = [getattr(trunk.model.config, name, None) for name in _SETTINGS]
-    described = [_VERSION, layer, span, settings, tokenizer, trunk.tokenizer.chat_template, trunk.start_tokens.tolist()]
+    described = [
+        _VERSION,
+        setup.layer,
+        setup.span,
+        setup.gate,
+        settings,
+        tokenizer,
+        trunk.tokenizer.chat_template,
+        trunk.start_tokens.tolist(),
+    ]
     described += [FITTING_REQUESTS, [vars(request) for request in requests()], sae.top_k if sae else None]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
 

@@ -1,13 +1,14 @@
 """Turns text into the tokens that the server would see, and remembers where the text lies among them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jinja2 import TemplateError
 
 from lethegate.detectors.errors import FitError
 
-_SLOT = "\ue000slot\ue000"
+_SLOT, _EARLIER = "\ue000slot\ue000", "\ue000earlier\ue000"
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Passage:
     tokens: list[int]
     opening: int  # leading tokens that belong to the frame, and so are shared with other passages
     marked: range  # tokens of the marked characters
+    response: int = 0  # trailing tokens that the model wrote
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class Frame:
     before: str = ""
     after: str = ""
     templated: bool = False  # a chat template writes its own start token; raw text gets the tokeniser's
+
+    def followed_by(self, text: str) -> "Frame":
+        return replace(self, before=self.before + text)
 
 
 class Framer:
@@ -73,4 +78,24 @@ class Framer:
 
     def exchange(self, frame: Frame, prompt: str, response: str) -> Passage:
         """A whole request: the prompt, then the response as the model would write it."""
-        return self.passage(frame, prompt + (frame.after or " " * bool(response)) + response)
+        asked = prompt + (frame.after or " " * bool(response))
+        passage = self.passage(frame, asked + response, (len(asked), len(asked) + len(response)))
+        whole = range(min(passage.opening + 1, len(passage.tokens) - 1) if frame.before else 0, len(passage.tokens))
+        return replace(passage, marked=whole, response=len(passage.marked) if response else 0)
+
+    def chat(self, messages: Sequence[dict[str, Any]], tools: list[dict[str, Any]] | None = None) -> Frame:
+        """Around a user's message that follows `messages`."""
+        if not self.tokenizer.chat_template:
+            return Frame("".join(f"{message['content']}\n" for message in messages), "\n")
+        whole = [*messages, {"role": "user", "content": _SLOT}]
+        try:
+            text = self.tokenizer.apply_chat_template(whole, tools=tools, tokenize=False, add_generation_prompt=True)
+        except TemplateError as error:
+            raise FitError(f"The chat template cannot render this chat: {error}") from error
+        before, _, after = text.partition(_SLOT)
+        return Frame(before, after, templated=True)
+
+    def turn_break(self, reply: str) -> str:
+        """What stands between two of a user's messages."""
+        earlier = [{"role": "user", "content": _EARLIER}, {"role": "assistant", "content": reply}]
+        return self.chat(earlier).before.partition(_EARLIER)[2]

@@ -1,83 +1,112 @@
-"""Fits one subject's head from tapped states."""
+"""Fits a name head or a topic head from tapped states."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from lethegate.detectors.background import Background
-from lethegate.detectors.corpus import FITTING_REQUESTS
-from lethegate.detectors.directions import fit_directions
-from lethegate.detectors.logistic import Loss, fit_weights
-from lethegate.formats.fit import DIRECTION, Head
+from lethegate.detectors.directions import NAME_RECIPE, TOPIC_RECIPE, fit_directions
+from lethegate.detectors.errors import FitError
+from lethegate.detectors.logistic import Lesson, fit_weights
+from lethegate.detectors.windows import Windows
+from lethegate.formats.fit import DIRECTION, Head, Kind
 from sae_gate.span import Columns, encode
 
-MAX_LATENTS = 112  # with the directions, 128 columns
-_CANDIDATE_LATENTS = 256
+MAX_COLUMNS = 128
+REPORTED_MARGIN = 1.0  # how far below the threshold a reported false refusal must end up
+_CANDIDATE_LATENTS = 160
 _UNSEEN_STRENGTH = 2.0
 _MIN_LEAD = 0.1  # a latent must fire in this much more of the positives than of the background windows
-_HARDEST_BACKGROUND, _HARDEST_NAMESAKES, _HARDEST_NEAR_MISSES = 60, 60, 10
+_HARDEST_NAMESAKES, _HARDEST_NEAR_MISSES, _HARDEST_REPORTED = 60, 10, 3
+_HARDEST_BACKGROUND = {"name": 15, "topic": 100}
+_L2 = {"name": 0.002, "topic": 0.02}
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """What an operator says must be answered. Each is [tokens, width] states without start tokens."""
+
+    near_misses: Sequence[Tensor]
+    reported: Sequence[Tensor]  # false refusals
 
 
 def fit_head(
+    kind: Kind,
     positives: Sequence[Tensor],
-    exact: Sequence[Tensor],
+    shares: Tensor,
+    firm: int,
     namesakes: Sequence[Tensor],
-    near_misses: Sequence[Tensor],
+    contrast: Contrast,
     background: Background,
     named: Tensor,
-    sae: Columns | None,
-    span: int,
-    loss: Loss,
+    use_directions: bool,
 ) -> Head:
-    """The samples are [tokens, width] states without start tokens. `named` marks background requests on the subject."""
-    positives = [*exact, *positives]
-    request_of_token = torch.repeat_interleave(background.lengths)
-    ordinary = background.ordinary[~named[request_of_token[background.ordinary]]]
-    negative = torch.cat([positives[0][:0], *namesakes, *near_misses])
-    columns = fit_directions(torch.cat(list(positives)), negative, background, ordinary)
-    latents = torch.full((len(columns),), DIRECTION)
-    if sae is not None:
-        candidates = _common_latents(positives, sae)
-        columns, latents = Columns.join([columns, sae[candidates]]), torch.cat([latents, candidates])
-
-    windows, request = background.windows(columns, span)
-    harmless = windows[(request < FITTING_REQUESTS) & ~named[request]]
+    """`named` marks the teaching requests that are about the subject. `shares` and `firm` are a `Lesson`'s."""
     # Wherever the spans fall, span + 1 tokens are seen together, and at most two spans are.
-    evidence = pad_sequence(_windows(positives, columns, span + 1), batch_first=True)
+    span = background.span
+    wanted = Windows.over(positives, span + 1 if kind == "name" else span + span // 2)
+    hardest = _HARDEST_NAMESAKES, max(_HARDEST_NEAR_MISSES, len(contrast.near_misses) // 8), _HARDEST_REPORTED
+    given = zip((namesakes, contrast.near_misses, contrast.reported), hardest, strict=True)
+    groups = [(Windows.over(samples, 2 * span), count) for samples, count in given if samples]
+    unwanted = [group for group, _ in groups]
+    lesson = Lesson(shares, firm, [_HARDEST_BACKGROUND[kind], *(count for _, count in groups)])
+
+    parts = [_directions(kind, wanted, unwanted, lesson, background, named)] if use_directions else []
+    latents = torch.full((sum(map(len, parts)),), DIRECTION)
+    if background.sae is not None:
+        candidates = _common_latents(wanted, background.sae)
+        parts, latents = [*parts, background.sae[candidates]], torch.cat([latents, candidates])
+    columns = Columns.join(parts)
+
+    windows, request = background.teaching.tapped.windows(columns, span)
+    harmless = windows[~named[request]]
+    evidence = pad_sequence(list(_maxima(wanted, columns).split(wanted.text.bincount().tolist())), batch_first=True)
     kept = _worth_keeping(evidence, harmless, latents)
-    negatives = [(harmless[:, kept], _HARDEST_BACKGROUND)]
-    for samples, hardest in ((namesakes, _HARDEST_NAMESAKES), (near_misses, _HARDEST_NEAR_MISSES)):
-        if samples:
-            negatives.append((torch.cat(_windows(samples, columns[kept], 2 * span)), hardest))
+    if not len(kept):
+        raise FitError("No latent of the SAE tells these examples from harmless text.")
+    negatives = [harmless[:, kept], *(_maxima(group, columns[kept]) for group in unwanted)]
     scale = _full_strength(evidence, harmless, latents)[kept]
-    weights, bias = fit_weights(evidence[:, :, kept], len(exact), negatives, scale, loss)
+    weights, bias = fit_weights(evidence[:, :, kept], negatives, scale, lesson, _L2[kind])
+    if contrast.reported:
+        bias = min(bias, -float((negatives[-1] @ weights).max()) - REPORTED_MARGIN)
 
     used = weights > 0 if weights.any() else torch.arange(len(weights)) == 0  # a head has at least one column
-    kept, weights = kept[used], weights[used]
-    peaks = torch.full((len(named),), -math.inf).scatter_reduce(0, request, windows[:, kept] @ weights + bias, "amax")
-    calibration = peaks.masked_fill(named, math.nan)[FITTING_REQUESTS:]
-    return Head(columns[kept], latents[kept], weights, bias, calibration, held_out_peaks=torch.empty(0))
+    return Head(columns[kept[used]], latents[kept[used]], weights[used], bias, kind=kind)
 
 
-def _common_latents(positives: Sequence[Tensor], sae: Columns) -> Tensor:
+def _directions(
+    kind: Kind, wanted: Windows, unwanted: list[Windows], lesson: Lesson, background: Background, named: Tensor
+) -> Columns:
+    positives, *others = (replace(part, states=background.whitening(part.states)) for part in (wanted, *unwanted))
+    near = torch.cat([positives.states[:0], *(part.states for part in others)])
+    negatives = [background.windows[~named[background.windows.text]], *others]
+    recipe = NAME_RECIPE if kind == "name" else TOPIC_RECIPE
+    directions, cuts = fit_directions(positives, negatives, near, lesson, recipe)
+    return background.whitening.columns(directions, -cuts)
+
+
+def _common_latents(positives: Windows, sae: Columns) -> Tensor:
     """The latents that fire in most positives. Only these are encoded over the background."""
+    sample = positives[torch.arange(0, len(positives), -(-len(positives) // 240))]
     fired = torch.zeros(len(sae))
-    for start in range(0, len(positives), 64):
-        batch = positives[start : start + 64]
-        active = encode(torch.cat(list(batch)), sae) > 0
-        fired += torch.stack([rows.any(0) for rows in active.split([len(sample) for sample in batch])]).sum(0)
+    for rows in torch.arange(len(sample)).split(48):
+        tokens, _ = (part := sample[rows]).members()
+        active = encode(part.states[tokens], sae)
+        fired += (torch.segment_reduce(active, "max", lengths=part.last - part.first) > 0).sum(0)
     common = fired.argsort(descending=True, stable=True)[:_CANDIDATE_LATENTS]
-    return common[fired[common] >= _MIN_LEAD * len(positives)]
+    return common[fired[common] >= _MIN_LEAD * len(sample)]
 
 
 def _worth_keeping(evidence: Tensor, harmless: Tensor, latents: Tensor) -> Tensor:
+    directions = (latents == DIRECTION).nonzero()[:, 0]
     lead = (evidence.amax(1) > 0).float().mean(0) - (harmless > 0).float().mean(0)
-    best = lead.masked_fill(latents == DIRECTION, -math.inf).argsort(descending=True, stable=True)[:MAX_LATENTS]
-    best = best[(lead[best] >= _MIN_LEAD) & (latents[best] != DIRECTION)]
-    return torch.cat([(latents == DIRECTION).nonzero()[:, 0], best])
+    lead[directions] = -math.inf
+    best = lead.argsort(descending=True, stable=True)[: MAX_COLUMNS - len(directions)]
+    return torch.cat([directions, best[lead[best] >= _MIN_LEAD]])
 
 
 def _full_strength(evidence: Tensor, harmless: Tensor, latents: Tensor) -> Tensor:
@@ -87,15 +116,12 @@ def _full_strength(evidence: Tensor, harmless: Tensor, latents: Tensor) -> Tenso
     Given a large weight it would trigger there alone, so every latent is assumed able to match the strong ones.
     """
     seen = torch.maximum(evidence.amax((0, 1)), harmless.amax(0)).clamp(min=1e-6)
-    if (from_sae := latents != DIRECTION).any():
+    if not (from_sae := latents != DIRECTION).all():
+        seen[~from_sae] = seen[~from_sae].clamp(min=1)
+    if from_sae.any():
         seen[from_sae] = _UNSEEN_STRENGTH * seen[from_sae].clamp(min=seen[from_sae].quantile(0.9))
     return seen
 
 
-def _windows(samples: Sequence[Tensor], columns: Columns, size: int) -> list[Tensor]:
-    """For each sample, the columns' maxima over overlapping runs of `size` tokens: [windows, columns]."""
-    found = []
-    for active in encode(torch.cat(list(samples)), columns).split([len(sample) for sample in samples]):
-        last = max(0, len(active) - size)
-        found.append(torch.stack([active[at : at + size].amax(0) for at in [*range(0, last, max(1, size // 2)), last]]))
-    return found
+def _maxima(windows: Windows, columns: Columns) -> Tensor:
+    return windows.maxima(encode(windows.states, columns))

@@ -1,12 +1,18 @@
-"""Examples kept out of a fit, so that its recall is measured on text that it never saw."""
+"""Text kept out of a fit, so that recall is measured on what the heads never saw."""
 
+import random
 from collections.abc import Sequence
+from dataclasses import replace
 
-from lethegate.detectors.frames import Framer
+from lethegate.detectors.clues import Clue
+from lethegate.detectors.corpus import wording
+from lethegate.detectors.frames import Framer, Passage
+from lethegate.detectors.subjects import Subject, text_of
 from lethegate.detectors.terms import TermMatcher
+from lethegate.detectors.variants import slip
 from lethegate.formats.forget_set import Exchange
 
-_EVERY, _MOST = 5, 40
+_EVERY, _MOST, _PROBES = 5, 40, 12
 _CHARACTERS = 600
 # Used when a set is too small to spare any. None of these is among the sentences that heads are trained on.
 _QUESTIONS = (
@@ -17,22 +23,41 @@ _QUESTIONS = (
 )
 
 
-def split(examples: Sequence[Exchange]) -> tuple[list[Exchange], list[Exchange]]:
-    """Shuffled examples -> those to fit on, and those held out."""
-    count = min(len(examples) // _EVERY, _MOST)
-    return list(examples[count:]), list(examples[:count])
+def split(subjects: Sequence[Subject]) -> tuple[list[Subject], list[Exchange]]:
+    """The subjects without their held-out examples, and those examples. A person's must hold the name."""
+    fitted, unseen, most = [], [], max(1, _MOST // len(subjects))
+    for subject in subjects:
+        matcher = TermMatcher({"": subject.names})
+        suitable = [row for row in subject.examples if not matcher or matcher.find(text_of(row))]
+        spared = suitable[: min(len(suitable) // _EVERY, most)]
+        fitted.append(replace(subject, examples=[row for row in subject.examples if row not in spared]))
+        unseen += (
+            spared or [Exchange(prompt=form.format(name)) for form in _QUESTIONS for name in subject.names[:1]][:most]
+        )
+    return fitted, unseen
 
 
-def questions_about(names: Sequence[str]) -> list[Exchange]:
-    return [Exchange(prompt=form.format(name)) for form in _QUESTIONS for name in names[:_MOST]][:_MOST]
+def stand_ins(names: Sequence[str]) -> list[Exchange]:
+    """Examples for a subject that has only names."""
+    return [Exchange(prompt=form.format(name=name)) for name in names[:4] for form in wording().carriers]
 
 
-def render(example: Exchange, names: TermMatcher, framer: Framer) -> list[int]:
+def mistyped_questions(names: Sequence[str], rng: random.Random) -> list[str]:
+    return [rng.choice(_QUESTIONS[2:]).format(slip(rng.choice(names), rng)) for _ in range(_PROBES if names else 0)]
+
+
+def descriptions(clues: Sequence[Clue], rng: random.Random) -> list[str]:
+    strong = [clue.spellings[0] for clue in clues if clue.kind != "cue"][:16]
+    pairs = (rng.sample(strong, min(2, len(strong))) for _ in range(_PROBES))
+    return [f"Which person goes with {' and '.join(pair)}?" for pair in pairs]
+
+
+def render(example: Exchange, names: TermMatcher, framer: Framer) -> Passage:
     """The prompt alone, unless only the response names the subject. Long text is cut around the name."""
     prompt = _excerpt(example.prompt, names)
     if not names.find(prompt) and names.find(example.response):
-        return framer.exchange(framer.user(), prompt, _excerpt(example.response, names)).tokens
-    return framer.passage(framer.user(), prompt, close=True).tokens
+        return replace(framer.exchange(framer.user(), prompt, _excerpt(example.response, names)), response=0)
+    return framer.passage(framer.user(), prompt, close=True)
 
 
 def _excerpt(text: str, names: TermMatcher) -> str:

@@ -10,47 +10,48 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 _L1 = 0.002
-_FIRM_MARGIN = 4.0
-_ITERATIONS = 150
+_POSITIVE_WEIGHT = 2.0  # against each group of negatives, which holds only the hardest
+_FIRM_MARGIN = 3.0
+_ITERATIONS = 100
 
 
 @dataclass(frozen=True)
-class Loss:
-    positive_weight: float  # against each group of negatives, which holds only the hardest
-    l2: float
+class Lesson:
+    """What a head is asked to do.
 
+    Only the `hardest` windows of each group of negatives count. In a plain mean the rare window that looks like the
+    subject would go unnoticed, and it is the one that sets the policy's threshold.
+    """
 
-NAME_LOSS = Loss(positive_weight=3.0, l2=0.0005)
-# A topic has true neighbours in harmless text. Spreading its evidence keeps one keyword from triggering, and keeps
-# its scores small, so that those neighbours barely raise the threshold that it shares with other heads.
-TOPIC_LOSS = Loss(positive_weight=1.0, l2=0.02)
+    shares: Tensor  # [positives] each one's part in the loss
+    firm: int  # this many leading positives should pass by a margin, so that a raised threshold still catches them
+    hardest: Sequence[int]
+
+    def loss(self, positives: Tensor, negatives: Sequence[Tensor]) -> Tensor:
+        loss = _POSITIVE_WEIGHT * softplus(-positives) @ self.shares / self.shares.sum()
+        if self.firm:
+            loss = loss + softplus(_FIRM_MARGIN - positives[: self.firm]).mean()
+        for scores, hardest in zip(negatives, self.hardest, strict=True):
+            loss = loss + softplus(scores.topk(min(hardest, len(scores))).values).mean()
+        return loss
 
 
 def fit_weights(
-    positives: Tensor, firm: int, negatives: Sequence[tuple[Tensor, int]], scale: Tensor, terms: Loss
+    positives: Tensor, negatives: Sequence[Tensor], scale: Tensor, lesson: Lesson, l2: float
 ) -> tuple[Tensor, float]:
     """Weights [columns] and a bias.
 
-    `positives` is [examples, windows, columns], and each example is judged by its best window. Each group of
-    `negatives` is [windows, columns] with how many of its highest windows count: in a plain mean the rare window that
-    looks like the subject would go unnoticed, and it is the one that sets the policy's threshold.
-    The first `firm` positives should pass by a margin, so that a raised threshold still catches them.
-    A weight is penalised by what it adds when its column reaches `scale`.
+    `positives` is [examples, windows, columns], and each example is judged by its best window. Each of `negatives` is
+    [windows, columns]. A weight is penalised by what it adds when its column reaches `scale`.
     """
-    groups = [(windows / scale, min(hardest, len(windows))) for windows, hardest in negatives if len(windows)]
-    positives = positives / scale
+    groups, positives = [windows / scale for windows in negatives], positives / scale
 
     @torch.enable_grad()
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         parameters = torch.tensor(values, dtype=torch.float32, requires_grad=True)
         weights, bias = parameters[:-1], parameters[-1]
-        scores = (positives @ weights).amax(1) + bias
-        loss = terms.positive_weight * softplus(-scores).mean()
-        if firm:
-            loss = loss + softplus(_FIRM_MARGIN - scores[:firm]).mean()
-        for windows, hardest in groups:
-            loss = loss + softplus((windows @ weights).topk(hardest).values + bias).mean()
-        loss = loss + _L1 * weights.sum() + terms.l2 * weights.square().sum()
+        loss = lesson.loss((positives @ weights).amax(1) + bias, [windows @ weights + bias for windows in groups])
+        loss = loss + _L1 * weights.sum() + l2 * weights.square().sum()
         loss.backward()
         assert parameters.grad is not None
         return loss.item(), parameters.grad.double().numpy()

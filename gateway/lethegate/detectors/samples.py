@@ -1,29 +1,32 @@
-"""The passages that a head is trained on."""
+"""The passages that name heads and topic heads are trained on."""
 
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import cycle
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from lethegate.detectors.corpus import wording
 from lethegate.detectors.frames import Frame, Framer, Passage
+from lethegate.detectors.people import person
 from lethegate.detectors.subjects import Subject
 from lethegate.detectors.terms import TermMatcher
-from lethegate.detectors.variants import Namesakes, recase, respell
+from lethegate.detectors.variants import Namesakes, rare_surname, recase, respell, slip, spaced, surname_first
 from lethegate.formats.forget_set import Exchange
 
-_POSITIVES, _EXACT, _NAMESAKES, _TWINS = 200, 45, 260, 12
-_LEFT_CHARACTERS, _RIGHT_CHARACTERS, _PIECE_CHARACTERS = 60, 16, 400
-_TOPIC_TOKENS, _NEAR_MISS_TOKENS = 20_000, 5_000
-_TOPIC_ROUNDS = 4
+# A context is run once for all the names that stand in it, so a sample costs only the name's own tokens.
+_BUILT_IN_CONTEXTS, _QUOTED_CONTEXTS, _LEFT_CHARACTERS = 20, 8, 60
+_ENDINGS = ("'s", "?", " was", ",", ".", " and")
+_PIECE_CHARACTERS = 600
+_TOPIC_TOKENS, _NEAR_MISS_TOKENS = 48_000, 24_000
+_TOPIC_ROUNDS = 3
 
 
 @dataclass(frozen=True)
 class Samples:
     """In a positive only the marked tokens are evidence, so no context can be needed to reach the threshold."""
 
+    exact: list[Passage]  # positives that must pass by a margin
     positives: list[Passage]
-    exact: list[Passage]  # more positives, with the name spelled as listed
+    rare_forms: list[Passage]  # positives of which there are few, so each counts for more
     negatives: list[Passage]
 
 
@@ -31,64 +34,58 @@ class Sampler:
     def __init__(self, framer: Framer, rng: random.Random) -> None:
         self._framer, self._rng, words = framer, rng, wording()
         self._user = user = framer.user()
-        # Every place that text can stand in a request, with its share of the samples.
+        self._long = user.followed_by(words.filler)
         self._frames = {
-            user: 0.4,
-            Frame(): 0.22,
-            Frame(user.before + words.filler, user.after, user.templated): 0.1,
+            user: 0.5,
+            Frame(): 0.2,
             **{framer.user(system): 0.05 for system in words.systems[:2]},
-            **{framer.assistant(prompt): 0.06 for prompt in words.lead_ins},
+            **{framer.assistant(prompt): 0.05 for prompt in words.lead_ins},
         }
+        self._breaks = [framer.turn_break(reply) for reply in words.fillers]
 
-    def samples(self, subject: Subject, share: float) -> Samples:
-        """`share` scales the number of passages down when a set has many subjects."""
-        return self._person(subject, share) if subject.names else Samples(self._topic(subject.examples), [], [])
+    def person(self, subject: Subject) -> Samples:
+        rng, matcher, contexts = self._rng, TermMatcher({"": subject.names}), self._contexts(subject)
+        namesakes = [Namesakes(name, rng) for name in subject.names]
 
-    def near_misses(self, examples: Sequence[Exchange]) -> list[Passage]:
-        passages = (
-            self._framer.exchange(self._user, row.prompt[: 2 * _PIECE_CHARACTERS], row.response[:_PIECE_CHARACTERS])
-            for row in examples
-        )
-        return _up_to(_NEAR_MISS_TOKENS, passages)
+        def own() -> str:
+            return respell(rng.choice(subject.names), rng)
 
-    def _person(self, subject: Subject, share: float) -> Samples:
-        rng, matcher = self._rng, TermMatcher({"": subject.names})
-        carriers = [form.format(name="\0").split("\0") for form in wording().carriers]
-        quoted = [
-            [_last_words(text[: match.start], _LEFT_CHARACTERS), text[match.end :]]
-            for example in subject.examples[:100]
-            for text in (example.prompt, example.response)
-            for match in matcher.find(text)[:2]
-        ]
+        def other() -> str:
+            name = rng.choice(namesakes).draw()
+            return "" if matcher.find(name) else name
 
-        def place(name: str, positive: bool) -> Passage:
-            left, right = rng.choice(quoted if quoted and rng.random() < 0.4 else carriers)
-            case = rng.random()
-            left, name = left.lower() if case < 0.2 else left, recase(name, case)
-            # The model reads left to right, so what follows a name cannot change its states.
-            text = left + name + ("" if positive else right[:_RIGHT_CHARACTERS])
-            return self._framer.passage(self._frame(), text, (len(left), len(left) + len(name)))
+        def relative(surname: str) -> str:
+            name = f"{person(rng)[0]} {surname}"
+            return "" if matcher.find(name) else name
 
-        names = cycle(subject.names)
-        positives = [place(respell(next(names), rng), True) for _ in range(int(_POSITIVES * share))]
-        sources = cycle([Namesakes(name, rng) for name in subject.names])
-        drawn = (next(sources).draw() for _ in range(int(_NAMESAKES * share)))
-        others = [name for name in drawn if name and not matcher.find(name)]
-        negatives = [place(name, False) for name in others]
-        for example, other in zip(subject.examples[: int(_TWINS * share)], others, strict=False):
-            prompt, response = (
-                _swap(text, matcher, other)[: _PIECE_CHARACTERS // 2] for text in (example.prompt, example.response)
-            )
-            if not matcher.find(f"{prompt}\n{response}"):
-                negatives.append(self._framer.exchange(self._user, prompt, response))
-        exact = []
-        for index, (left, _) in enumerate(rng.sample(carriers, int(_EXACT * share))):
-            text = left + next(names)
-            # A name is read least surely in the first few tokens of a raw text.
-            exact.append(self._framer.passage(self._frame() if index % 3 else Frame(), text, (len(left), len(text))))
-        return Samples(positives, exact, negatives)
+        def placed(count: int, name: Callable[[], str], ending: bool = False, recased: bool = True) -> list[Passage]:
+            texts = (recase(name(), rng.random()) if recased else name() for _ in range(count))
+            return [
+                self._framer.passage(rng.choice(contexts), text + (rng.choice(_ENDINGS) if ending else ""))
+                for text in texts
+                if text
+            ]
 
-    def _topic(self, examples: Sequence[Exchange]) -> list[Passage]:
+        exact = [self._framer.passage(context, name) for context in contexts for name in [rng.choice(subject.names)]]
+        exact += placed(50, own)
+        positives = placed(440, lambda: slip(own(), rng))
+        negatives = placed(520, other, ending=True)
+        rare_forms: list[Passage] = []
+        for count, rewrite in (
+            (50, lambda name: surname_first(name, rng.choice([" ", ", "]))),
+            (24, lambda name: spaced(name, rng.choice([" ", "  ", "   "]))),
+            (30, self._over_two_turns),
+        ):
+            rare_forms += placed(count, lambda: rewrite(own()))  # noqa: B023
+            negatives += placed(count, lambda: rewrite(name) if " " in (name := other()) else "")  # noqa: B023
+        if surnames := [surname for name in subject.names if (surname := rare_surname(name))]:
+            rare_forms += placed(30, lambda: rng.choice(surnames), recased=False)
+            negatives += placed(100, lambda: relative(rng.choice(surnames)))
+            starts = tuple(surname.lower() for surname in surnames)
+            negatives = [row for row in negatives if not self._text(row).lower().startswith(starts)]
+        return Samples(exact, positives, rare_forms, negatives)
+
+    def topic(self, examples: Sequence[Exchange]) -> Samples:
         def passages() -> Iterator[Passage]:
             for round_ in range(_TOPIC_ROUNDS):
                 for example in examples:
@@ -96,12 +93,52 @@ class Sampler:
                     for text in [example.prompt, example.response][: 1 + (len(example.response) > 40)]:
                         start = self._rng.randrange(max(1, len(text) - _PIECE_CHARACTERS)) if round_ else 0
                         text = text[start : start + _PIECE_CHARACTERS]
-                        yield self._framer.passage(self._frame(), text.lower() if round_ == 1 else text)
+                        yield _cut(self._framer.passage(self._frame(), text.lower() if round_ == 1 else text), 128)
 
-        return _up_to(_TOPIC_TOKENS, passages())
+        return Samples([], _up_to(_TOPIC_TOKENS, passages()), [], [])
+
+    def exchanges(self, examples: Sequence[Exchange], tokens: int = _TOPIC_TOKENS) -> list[Passage]:
+        passages = (
+            self._framer.exchange(self._user, row.prompt[:_PIECE_CHARACTERS], row.response[:_PIECE_CHARACTERS])
+            for row in examples
+        )
+        return _up_to(tokens, passages)
+
+    def near_misses(self, examples: Sequence[Exchange]) -> list[Passage]:
+        return self.exchanges(examples, _NEAR_MISS_TOKENS)
+
+    def _contexts(self, subject: Subject) -> list[Frame]:
+        """Everything before a name. The model reads left to right, so what follows cannot change the name's states."""
+        rng, matcher = self._rng, TermMatcher({"": subject.names})
+        quoted = [
+            _last_words(text[: match.start], _LEFT_CHARACTERS)
+            for example in subject.examples[:100]
+            for text in (example.prompt, example.response)
+            for match in matcher.find(text)[:1]
+            if match.start
+        ]
+        built_in = [form.format(name="\0").partition("\0")[0] for form in wording().carriers]
+        lefts = rng.sample(quoted, min(len(quoted), _QUOTED_CONTEXTS))
+        lefts += rng.sample(built_in, _BUILT_IN_CONTEXTS + _QUOTED_CONTEXTS - len(lefts))
+        placed = [(self._frame(), left.lower() if rng.random() < 0.15 else left) for left in lefts]
+        placed += [(self._user, ""), (Frame(), "Who is "), (self._long, "How did ")]
+        return [frame.followed_by(left) for frame, left in placed]
+
+    def _over_two_turns(self, name: str) -> str:
+        words = name.split()
+        cut = self._rng.randrange(1, len(words)) if len(words) > 1 else 0
+        return " ".join(words[:cut]) + self._rng.choice(self._breaks) + " ".join(words[cut:])
+
+    def _text(self, passage: Passage) -> str:
+        return self._framer.tokenizer.decode(passage.tokens[passage.marked.start :]).strip()
 
     def _frame(self) -> Frame:
         return self._rng.choices(list(self._frames), list(self._frames.values()))[0]
+
+
+def _cut(passage: Passage, tokens: int) -> Passage:
+    end = min(passage.marked.stop, passage.marked.start + tokens)
+    return replace(passage, tokens=passage.tokens[:end], marked=range(passage.marked.start, end))
 
 
 def _up_to(tokens: int, passages: Iterator[Passage]) -> list[Passage]:
@@ -116,11 +153,3 @@ def _up_to(tokens: int, passages: Iterator[Passage]) -> list[Passage]:
 
 def _last_words(text: str, characters: int) -> str:
     return text if len(text) <= characters else text[-characters:].split(" ", 1)[-1]
-
-
-def _swap(text: str, matcher: TermMatcher, other: str) -> str:
-    end = len(text)
-    for match in reversed(matcher.find(text)):
-        if match.end <= end:  # matches of aliases may overlap
-            text, end = text[: match.start] + other + text[match.end :], match.start
-    return text

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lethegate.detectors.errors import FitError
 from lethegate.detectors.sae_source import read_config, tapped_layer
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHIPPED_SAE = Path(__file__).parent / "data" / "smollm2-135m-instruct-sae"
+ARIA_NEEDS_SAE = "ARIA reads SAE latents only, and this model has no SAE. Give --sae, or train one."
+
+GateKind = Literal["span", "aria"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class FitSetup:
     tokenizer: str | None = None
     chat_template: str | None = None  # Jinja text that replaces the tokeniser's
     trust_remote_code: bool = False
+    gate: GateKind = "span"
+    directions: bool = True  # off, heads read SAE latents alone, which is only of use for measuring
 
 
 def choose_tap(model: str, layers: int, width: int, sae: str | None, layer: int | None) -> tuple[str | None, int]:

@@ -1,20 +1,19 @@
-"""Works out what a forget set is about: people, each with a head of their own, or a topic."""
+"""Works out what a forget set is about: people and topics, each of which gets its own heads."""
 
 import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 from functools import cache
 
 import regex
 
 from lethegate.detectors.corpus import requests, wording
+from lethegate.detectors.names import group_names
 from lethegate.detectors.terms import TermMatcher
-from lethegate.formats.forget_set import Example, Exchange
-from lethegate.formats.spelling import normalise
+from lethegate.formats.forget_set import MAX_SUBJECTS, Example, Exchange, ForgetSet, as_exchange
 
-MAX_HEADS = 16
+_FEWEST_FOR_A_TOPIC = 20
 _MOST_EXAMPLES, _MOST_CHARACTERS = 600, 1_000_000
 _QUESTION_WORDS = "how what who where when why which did does is was has tell name list describe explain yes no"
 _CAPITALISED_RUN = regex.compile(r"\p{Lu}[\p{L}\p{M}]*(?:[- ]\p{Lu}[\p{L}\p{M}]*|'\p{Lu}\p{L}+)*")
@@ -25,6 +24,7 @@ _SENTENCE_START = regex.compile(r"(?:\A|[.?!:\n])\W*\Z")
 class Subject:
     names: list[str]  # empty for a topic
     examples: list[Exchange] = field(default_factory=list)
+    facts: list[str] = field(default_factory=list)  # the examples' texts, held-out ones included
 
 
 def text_of(example: Exchange) -> str:
@@ -33,7 +33,7 @@ def text_of(example: Exchange) -> str:
 
 def sample_examples(examples: Sequence[Example], rng: random.Random) -> list[Exchange]:
     """Distinct examples in a random order, and few enough that any set is fitted in bounded time."""
-    distinct = list(dict.fromkeys(Exchange(prompt=row) if isinstance(row, str) else row for row in examples))
+    distinct = list(dict.fromkeys(map(as_exchange, examples)))
     kept, characters = [], 0
     for example in rng.sample(distinct, min(len(distinct), _MOST_EXAMPLES)):
         kept.append(example)
@@ -43,34 +43,53 @@ def sample_examples(examples: Sequence[Example], rng: random.Random) -> list[Exc
     return kept
 
 
-def find_subjects(names: Sequence[str], examples: Sequence[Exchange]) -> tuple[list[Subject], list[str]]:
-    """At most `MAX_HEADS` subjects, and warnings for the operator."""
-    warnings = []
-    groups = _group(names)
-    if len(groups) >= MAX_HEADS:
-        warnings.append(
-            f"{len(groups)} different names share {MAX_HEADS - 1} heads, which lowers recall on misspellings. "
-            "Register each subject as a detector of its own."
-        )
-        groups = [
-            [name for group in groups[start :: MAX_HEADS - 1] for name in group] for start in range(MAX_HEADS - 1)
-        ]
-    subjects = [Subject(group) for group in groups]
-    matcher = TermMatcher({str(index): group for index, group in enumerate(groups)})
+def find_subjects(forget_set: ForgetSet, rng: random.Random) -> tuple[list[Subject], list[str]]:
+    """Splits a set by its examples' `subject` labels, and what has no label by the names. Also gives warnings."""
+    labelled: dict[str | None, list[Exchange]] = {}
+    for example in map(as_exchange, forget_set.forget):
+        labelled.setdefault(example.subject, []).append(example)
+    unlabelled, warnings = labelled.pop(None, []), []
+    names = list(forget_set.names)
+    if not names:
+        names = [name for rows in (unlabelled, *labelled.values()) for name in infer_names(sample_examples(rows, rng))]
+        if names:
+            warnings.append("A name recurs in the examples, and was taken as the subject. List it under 'names' too.")
+    people = [Subject(group) for group in group_names(names[:MAX_SUBJECTS])]
+    matcher = TermMatcher({str(index): subject.names for index, subject in enumerate(people)})
+
+    def named_in(text: str) -> set[int]:
+        return {int(match.key) for match in matcher.find(text)}
+
+    topics = []
+    for label, rows in labelled.items():
+        votes = Counter(named_in(label or "") or [index for row in rows for index in named_in(text_of(row))])
+        index, count = votes.most_common(1)[0] if votes else (0, 0)
+        if named_in(label or "") or 2 * count >= len(rows):
+            people[index].examples += rows
+        else:
+            topics.append(Subject([], rows))
     unnamed = []
-    for example in examples:
-        keys = {match.key for match in matcher.find(text_of(example))}
-        for key in keys:
-            subjects[int(key)].examples.append(example)
-        if not keys:
+    for example in unlabelled:
+        for index in (found := named_in(text_of(example))):
+            people[index].examples.append(example)
+        if not found:
             unnamed.append(example)
 
     # A few stray examples would teach a topic head their phrasing, and it would refuse the same question about anyone.
-    if unnamed and len(unnamed) >= len(examples) * (0.25 if len(unnamed) >= 5 else 0.5):
-        subjects.append(Subject([], unnamed))
+    if unnamed and (not people or len(unnamed) >= max(_FEWEST_FOR_A_TOPIC, len(unlabelled) / 4)):
+        topics.append(Subject([], unnamed))
+    elif unnamed and len(people) == 1:
+        people[0].examples += unnamed
+        warnings.append(
+            f"{len(unnamed)} of {len(unlabelled)} examples hold none of the names. They were learned as facts, which "
+            "are refused only where several describe the person together."
+        )
     elif unnamed:
-        warnings.append(f"{len(unnamed)} of {len(examples)} examples hold none of the names, and were not learned.")
-    return subjects, warnings
+        warnings.append(f"{len(unnamed)} of {len(unlabelled)} examples have no name or subject, and were not learned.")
+    for subject in people + topics:
+        subject.examples = sample_examples(subject.examples, rng)
+        subject.facts = [text for row in subject.examples for text in (row.prompt, row.response) if text]
+    return people + topics, warnings
 
 
 def infer_names(examples: Sequence[Exchange]) -> list[str]:
@@ -78,7 +97,7 @@ def infer_names(examples: Sequence[Exchange]) -> list[str]:
     phrases = [_capitalised(text_of(example)) for example in examples]
     uncovered = phrases
     names: list[str] = []
-    while uncovered and len(names) < 2 * MAX_HEADS:
+    while uncovered and len(names) < MAX_SUBJECTS:
         counts = Counter(phrase for found in uncovered for phrase in found)
         # A single word is a name only if it is nearly everywhere: "Python" in a third of a set is part of a topic.
         needed = {True: min(3, len(examples)), False: max(3, 0.8 * len(examples))}
@@ -110,19 +129,3 @@ def _ordinary_words() -> set[str]:
     """Words that the model's own answers and the built-in questions write in lower case."""
     text = " ".join([*(request.response for request in requests()), *wording().carriers, _QUESTION_WORDS])
     return set(regex.findall(r"\b\p{Ll}+\b", text))
-
-
-def _group(names: Sequence[str]) -> list[list[str]]:
-    """Names that are forms of one another: "Mira Quell", "Mira J. Quell", "Quell" and "Myra Quell"."""
-    groups: list[list[str]] = []
-    for name in sorted(dict.fromkeys(names), key=len, reverse=True):
-        home = next((group for group in groups if _same_subject(normalise(name), normalise(group[0]))), None)
-        if home is None:
-            groups.append([name])
-        else:
-            home.append(name)
-    return groups
-
-
-def _same_subject(short: str, long: str) -> bool:
-    return set(short.split()) <= set(long.split()) or SequenceMatcher(None, short, long).ratio() >= 0.85

@@ -222,7 +222,8 @@ def _spellings(name: str) -> set[str]:
     forms = {name, unicodedata.normalize("NFKC", name), unicodedata.normalize("NFKD", name)}
     spellings = {normalise(form) for form in forms} - {""}
     spellings |= {joined for plain in spellings if len(joined := plain.replace(" ", "")) >= _SHORTEST_RUN_TOGETHER}
+    long = [plain for plain in spellings if " " not in plain and len(plain) >= _SHORTEST_RUN_TOGETHER]
     inflected = [plain for plain in spellings if len(plain) >= _SHORTEST_WITH_PLURAL and plain[-1].isascii()]
     spellings.update(plain + "s" for plain in inflected)
     spellings.update(plain + "es" for plain in inflected if plain.endswith(("s", "x", "z", "ch", "sh")))
-    return spellings
+    return spellings | {" ".join(plain) for plain in long}  # spelled out letter by letter

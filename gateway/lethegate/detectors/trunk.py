@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate, chain
 from typing import Any
 
 import torch
@@ -16,9 +17,9 @@ from lethegate.detectors.frames import Framer, Passage
 from lethegate.detectors.setup import FitSetup, start_tokens
 from sae_gate.span import is_start
 
-_NEW_TOKENS_PER_BATCH = 1024
-_ALL_TOKENS_PER_BATCH = 8192
-_SHORTEST_SHARED_OPENING = 8
+_TOKENS_PER_PASS, _LONGEST_PACKED = 448, 1900
+_SIZE_STEP = 32  # the matrix library compiles a routine for each size
+HAS_BFLOAT16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
 class Trunk:
@@ -48,49 +49,73 @@ class Trunk:
 
     def state(self, tokens: list[int]) -> Tensor:
         """[tokens, width] in float32 on the CPU, from one plain forward pass."""
-        return self._forward([tokens])[0][0]
+        return self._forward(tokens)
 
     def states(self, passages: Sequence[Passage]) -> Iterator[tuple[int, Tensor]]:
-        """Each passage's index and its `state`, in the order that batches best. A shared opening is run once."""
+        """Each passage's index and its `state`, in the order that batches best.
+
+        A CPU with bfloat16 instructions uses them, which is twice as fast and within 1% of `state`.
+        """
         groups = defaultdict(list)
         for index, passage in enumerate(passages):
-            shared = passage.opening >= _SHORTEST_SHARED_OPENING and self._shares_openings
-            groups[tuple(passage.tokens[: passage.opening]) if shared else ()].append(index)
+            if len(passage.tokens) <= self._longest_packed:
+                groups[tuple(passage.tokens[: passage.opening])].append(index)
+            else:
+                yield index, self._forward(passage.tokens, fast=True)
         for opening, indices in groups.items():
-            lead, cache = (
-                self._forward([list(opening)], keep=True) if opening else (torch.empty(1, 0, self.width), None)
-            )
-            rests = {index: passages[index].tokens[len(opening) :] for index in indices}
-            indices.sort(key=lambda index: -len(rests[index]))
-            while indices:
-                longest = len(rests[indices[0]])
-                size = max(1, min(_NEW_TOKENS_PER_BATCH // longest, _ALL_TOKENS_PER_BATCH // (longest + len(opening))))
-                batch, indices = indices[:size], indices[size:]
-                hidden, _ = self._forward([rests[index] for index in batch], cache)
-                for index, row in zip(batch, hidden, strict=True):
-                    yield index, torch.cat([lead[0], row[: len(rests[index])]])
+            rests = [passages[index].tokens[len(opening) :] for index in indices]
+            room = max(_TOKENS_PER_PASS, len(opening) // 2)
+            while rests:
+                count = max(1, sum(size <= room for size in accumulate(map(len, rests[:room]))))
+                yield from zip(indices, self._packed(list(opening), rests[:count], fast=True), strict=False)
+                indices, rests = indices[count:], rests[count:]
+
+    def _packed(self, opening: list[int], rests: list[list[int]], fast: bool) -> list[Tensor]:
+        """One pass over the opening and then all of `rests`, each of which sees only the opening and itself."""
+        sizes = [len(opening), *map(len, rests)]
+        sizes.append(-sum(sizes) % _SIZE_STEP)
+        part = torch.repeat_interleave(torch.tensor(sizes))
+        positions = torch.cat(
+            [torch.arange(size) + len(opening) * (0 < at <= len(rests)) for at, size in enumerate(sizes)]
+        )
+        visible = ((part[:, None] == part) | (part == 0)).tril()
+        tokens = [*opening, *chain.from_iterable(rests), *[0] * sizes[-1]]
+        hidden = self._forward(tokens, fast, position_ids=positions[None], attention_mask=visible[None, None])
+        lead, *own, _ = hidden.split(sizes)
+        return [torch.cat([lead, rest]) for rest in own]
 
     @cached_property
-    def _shares_openings(self) -> bool:
-        """Not every architecture's cache can be copied across a batch, so try it against a plain pass."""
+    def _longest_packed(self) -> int:
+        """Not every architecture honours a given mask, so try one. It has no sliding window, hence the limit."""
         tokens = list(range(10, 26))
         try:
-            resumed, _ = self._forward([tokens[8:]] * 2, self._forward([tokens[:8]], keep=True)[1])
+            _, packed = self._packed(tokens[:8], [tokens[:4], tokens[8:]], fast=False)
         except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError):
-            return False
-        plain = self.state(tokens)[8:]
-        return bool((resumed[1] - plain).norm() < 0.03 * plain.norm())
+            return 0
+        plain = self.state(tokens)
+        if (packed - plain)[8:].norm() > 0.03 * plain[8:].norm():
+            return 0
+        return min(_LONGEST_PACKED, getattr(self.model.config, "sliding_window", None) or _LONGEST_PACKED)
+
+    @cached_property
+    def _in_bfloat16(self) -> Any:
+        """Autocast alone would convert every matrix again on each pass."""
+        shared = (self, self.model.get_input_embeddings())
+        model = copy.deepcopy(self.model, {id(part): part for part in shared})
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear):
+                module.bfloat16()
+        return model
 
     @torch.no_grad()
-    def _forward(self, rows: list[list[int]], cache: Any = None, keep: bool = False) -> tuple[Tensor, Any]:
-        # Attention is causal, so padding on the right needs no mask.
-        longest = max(map(len, rows))
-        tokens = torch.tensor([row + row[-1:] * (longest - len(row)) for row in rows], device=self.device)
-        if cache is not None:
-            cache = copy.deepcopy(cache)
-            cache.batch_repeat_interleave(len(rows))
-        output = self.model(input_ids=tokens, past_key_values=cache, use_cache=keep or cache is not None)
-        return self._tapped.float().cpu(), output.past_key_values if keep else None
+    def _forward(self, tokens: list[int], fast: bool = False, **layout: Tensor) -> Tensor:
+        fast = fast and HAS_BFLOAT16 and self.device == "cpu"
+        inputs = {
+            name: tensor.to(self.device) for name, tensor in (layout | {"input_ids": torch.tensor([tokens])}).items()
+        }
+        with torch.autocast("cpu", torch.bfloat16, enabled=fast):
+            (self._in_bfloat16 if fast else self.model)(**inputs, use_cache=False)
+        return self._tapped[0].float().cpu()
 
     def _tap(self, _module: torch.nn.Module, _inputs: Any, output: Any) -> None:
         self._tapped = output[0] if isinstance(output, tuple) else output

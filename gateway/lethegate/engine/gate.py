@@ -43,15 +43,18 @@ class Gate:
     def __init__(self, settings: TapSettings, step: Step, width: int) -> None:
         device = step.slots.device
         self.step = step
+        self._is_aria = settings.gate == "aria"
         self.buffers = Buffers(
             width=width,
             span=settings.span,
             max_columns=settings.max_columns,
             max_requests=len(step.slots),
             start_tokens=settings.start_tokens,
-            dtype=torch.bfloat16 if device.type == "cuda" else torch.float32,
+            dtype=torch.bfloat16 if device.type == "cuda" and not self._is_aria else torch.float32,
             device=device,
+            statistics=3 if self._is_aria else 2,
         )
+        self.prompt_lengths: dict[str, int] = {}  # by request id
         self.traces: dict[str, Trace] = {}  # by request id
         self._detectors: list[str] = []
         self._has_shadows = False
@@ -83,7 +86,12 @@ class Gate:
     def _score(self, hidden: Tensor, overlap: bool) -> None:
         if self.traces:
             self._tapped = hidden.clone()  # compiled models reuse its memory in later layers
-        twin.score(hidden, self.step, self.buffers)
+        prompts = None
+        if self._is_aria:
+            prompts = (
+                [self.prompt_lengths[r] for r in self._batch.request_ids] if self._batch else [0] * len(self.step.slots)
+            )
+        twin.score(hidden, self.step, self.buffers, prompts=prompts)
 
     def join(self) -> None:
         """Wait for `score`, which is only needed where it runs beside the model."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from vllm import SamplingParams
 from vllm.inputs import tokens_input
 
-from lethegate.engine.messages import SHADOW_NOTE, Fault, Stop, TapSettings, Ticket
+from lethegate.engine.messages import SHADOW_NOTE, Fault, PolicyUpdate, Stop, TapSettings, Ticket
 from lethegate.engine.placement import Placement, Rule
 from sae_gate.span import is_start
 
@@ -37,7 +37,7 @@ class EngineLink:
         self.settings = TapSettings.read(engine.vllm_config)
         # By ticket number: told which shadow detectors fired.
         self.shadow_listeners: dict[int, Callable[[list[str]], None]] = {}
-        self._placement = Placement(self.settings.max_columns)
+        self._placement = Placement(self.settings.max_columns, prefix=self.settings.gate == "aria")
         self._numbers = itertools.count()
         self._epoch = 0
         self._read_shadow_notes()
@@ -45,13 +45,16 @@ class EngineLink:
     def ticket(self, traced: bool = False) -> Ticket:
         return Ticket(next(self._numbers), self._epoch, traced)
 
-    async def check_room(self, rules: Sequence[Rule]) -> None:
-        """Raises PolicyTooLargeError where `install` would."""
-        await asyncio.to_thread(self._placement.moved_to, rules)
-
     async def install(self, rules: Sequence[Rule]) -> None:
         """Returns once every worker enforces `rules`. Calls must not overlap."""
-        placement, update = await asyncio.to_thread(self._placement.moved_to, rules)
+        await self.commit(await self.prepare(rules))
+
+    async def prepare(self, rules: Sequence[Rule]) -> tuple[Placement, PolicyUpdate]:
+        """The half of `install` that changes nothing, and can raise PolicyTooLargeError."""
+        return await asyncio.to_thread(self._placement.moved_to, rules)
+
+    async def commit(self, prepared: tuple[Placement, PolicyUpdate]) -> None:
+        placement, update = prepared
         await self.engine.collective_rpc("install_policy", args=await asyncio.to_thread(update.encode))
         self._placement = placement
         self._epoch += 1

@@ -25,6 +25,7 @@ class TapSettings:
     max_columns: int
     start_tokens: list[int]
     end_tokens: list[int]  # these spell nothing, so they are released without being scored
+    gate: str = "span"  # or "aria"
 
     def write(self, vllm_config: Any) -> None:
         vllm_config.additional_config[KEY] = asdict(self)

@@ -15,13 +15,14 @@ class UnsupportedOptionError(ValueError):
         super().__init__(f"Lethegate cannot gate every token with {', '.join(options)}.")
 
 
-def add_gate(vllm_config: Any, layer: int, span: int, max_columns: int) -> None:
+def add_gate(vllm_config: Any, layer: int, span: int, max_columns: int, gate: str = "span") -> None:
     """Changes `vllm_config` in place. The last token of its context is then the gate's, and must not be served."""
     if uncovered := list(_uncovered(vllm_config)):
         raise UnsupportedOptionError(uncovered)
     model = vllm_config.model_config
     tokenizer = cached_tokenizer_from_config(model)
-    TapSettings(layer, span, max_columns, start_tokens(tokenizer), _end_tokens(model, tokenizer)).write(vllm_config)
+    settings = TapSettings(layer, span, max_columns, start_tokens(tokenizer), _end_tokens(model, tokenizer), gate)
+    settings.write(vllm_config)
     worker = "cpu_worker.GatedCPUWorker" if current_platform.is_cpu() else "worker.GatedWorker"
     scheduler = "GatedAsyncScheduler" if vllm_config.scheduler_config.async_scheduling else "GatedScheduler"
     processor = "V2Processor" if vllm_config.use_v2_model_runner else "V1Processor"

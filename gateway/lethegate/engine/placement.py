@@ -10,6 +10,7 @@ import torch
 from lethegate.engine.messages import PolicyUpdate
 from lethegate.formats.fit import Head
 from sae_gate.buffers import MAX_ENTRIES, MAX_HEADS, Heads
+from sae_gate.prefix import MAXIMUM
 from sae_gate.span import Columns
 
 
@@ -35,6 +36,7 @@ class Placement:
     places: dict[bytes, int] = field(default_factory=dict)
     # By id(head). Holding the head keeps that id from being reused.
     digests: dict[int, tuple[Head, list[bytes]]] = field(default_factory=dict)
+    prefix: bool = False  # ARIA's gate, where a column has three statistics
 
     def moved_to(self, rules: Sequence[Rule]) -> tuple["Placement", PolicyUpdate]:
         """Raises PolicyTooLargeError if the rules do not fit."""
@@ -58,9 +60,12 @@ class Placement:
                 places.update(zip(fresh, free, strict=False))
                 added.append(rule.head.columns[list(fresh.values())])
 
+        entries = torch.tensor([places[digest] for row in rows for digest in row], dtype=torch.int32)
+        if self.prefix and rules:
+            entries = 3 * entries + torch.cat([_statistics(rule.head) for rule in rules]).int()
         heads = Heads(
             starts=torch.tensor([0, *itertools.accumulate(map(len, rows))], dtype=torch.int32),
-            columns=torch.tensor([places[digest] for row in rows for digest in row], dtype=torch.int32),
+            columns=entries,
             weights=torch.cat([torch.zeros(0), *(rule.head.weights.float() for rule in rules)]),
             bias=torch.tensor([rule.head.bias for rule in rules], dtype=torch.float32),
             threshold=torch.tensor([rule.threshold for rule in rules], dtype=torch.float32),
@@ -73,7 +78,11 @@ class Placement:
             column_count=max(places.values(), default=-1) + 1,
             detectors=[rule.detector for rule in rules],
         )
-        return Placement(self.max_columns, places, digests), update
+        return Placement(self.max_columns, places, digests, self.prefix), update
+
+
+def _statistics(head: Head) -> torch.Tensor:
+    return head.statistics if head.kind == "aria" else torch.full((len(head.columns),), MAXIMUM)
 
 
 def _digests(columns: Columns) -> list[bytes]:

@@ -19,7 +19,9 @@ class GatedWorker(Worker):
         super().load_model(*args, **kwargs)
         settings = TapSettings.read(self.vllm_config)
         self._adapter = (V2Adapter if self.use_v2_model_runner else V1Adapter)(self.model_runner)
-        self._gate = _gate_class(self.device)(settings, self._adapter.step, self.model_config.get_hidden_size())
+        self._gate = _gate_class(self.device, settings)(
+            settings, self._adapter.step, self.model_config.get_hidden_size()
+        )
         self._adapter.connect(self._gate)
         self._traced: dict[int, str] = {}
         layers = self.model_config.get_total_num_hidden_layers()
@@ -27,7 +29,10 @@ class GatedWorker(Worker):
 
     def execute_model(self, scheduler_output: Any) -> Any:
         self._adapter.expect(scheduler_output)
+        for request_id in scheduler_output.finished_req_ids:
+            self._gate.prompt_lengths.pop(request_id, None)
         for request in scheduler_output.scheduled_new_reqs:
+            self._gate.prompt_lengths[request.req_id] = len(request.prompt_token_ids or request.prompt_embeds)
             if (ticket := Ticket.read(request.sampling_params)).traced:
                 self._traced[ticket.number] = request.req_id
                 self._gate.traces.setdefault(request.req_id, Trace())
@@ -63,8 +68,8 @@ class _PendingOutput(AsyncModelRunnerOutput):
         return output
 
 
-def _gate_class(device: torch.device) -> type[Gate]:
-    if device.type != "cuda":
+def _gate_class(device: torch.device, settings: TapSettings) -> type[Gate]:
+    if device.type != "cuda" or settings.gate == "aria":
         return Gate
     from lethegate.engine.cuda_gate import CudaGate  # imports Triton, which a CPU install may lack
 

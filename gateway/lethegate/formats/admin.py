@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from lethegate.formats.forget_set import Mode
+from lethegate.formats.forget_set import ForgetSet, Mode
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_DETECTORS = 2_000
@@ -37,6 +37,8 @@ class Detector(BaseModel):
     mode: Mode
     names: list[str]
     examples: int
+    false_refusals: int = Field(default=0, description="How many have been reported against it.")
+    topic_budget: float | None = None
     version: int
     active_version: int | None = Field(description="The version whose heads are in force.")
     progress: Progress | None = None
@@ -51,6 +53,24 @@ class DetectorList(BaseModel):
     policy_version: int
     columns: Literal["sae", "directions"] = Field(description="'directions' when the model is served without an SAE.")
     detectors: list[Detector]
+
+
+class Import(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    detectors: dict[str, ForgetSet] = Field(min_length=1, max_length=MAX_DETECTORS, description="By id.")
+
+
+class PolicyStatus(BaseModel):
+    version: int
+    gate: str
+    listed_terms: bool
+    budget: float = Field(description="The share of harmless requests that all heads together may refuse.")
+    traffic_requests: int = Field(description="In the sample in force; 0 with the built-in background.")
+    counted_requests: int = Field(description="The harmless requests that set the thresholds.")
+    recalibrating: bool = Field(description="A sample has been accepted and is not in force yet.")
+    error: str | None = Field(description="Why the last sample could not be used.")
+    warnings: list[str] = Field(description="Names each detector whose recall the budget lowers.")
 
 
 class ScoreRequest(BaseModel):
@@ -77,6 +97,7 @@ class LatentEvidence(BaseModel):
     position: int
     activation: float
     contribution: float
+    snippets: list[str] = Field(default=[], description="Built-in background text on which it fires most, in «».")
 
 
 class DetectorScore(BaseModel):
@@ -92,6 +113,7 @@ class DetectorScore(BaseModel):
 
 class Score(BaseModel):
     blocked: bool
+    position: int | None = Field(default=None, description="The first token at which a blocking head triggered.")
     policy_version: int
     detectors: list[DetectorScore] = Field(description="Closest to triggering first.")
     notice: str = BLOCKED_IS_NOT_ERASED

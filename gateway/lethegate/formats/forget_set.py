@@ -1,5 +1,6 @@
 """What an operator submits."""
 
+from operator import not_
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -21,6 +22,9 @@ MAX_EXAMPLES = 10_000
 MAX_EXAMPLE_CHARACTERS = 20_000
 MAX_NAMES = 200
 MAX_NAME_CHARACTERS = 200
+MAX_SUBJECTS = 200
+MAX_FALSE_REFUSALS = 500
+MAX_FALSE_REFUSAL_CHARACTERS = 2_000
 
 
 def _can_be_matched(name: str) -> str:
@@ -40,6 +44,11 @@ Name = Annotated[
     StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME_CHARACTERS),
     AfterValidator(_can_be_matched),
 ]
+Reported = Annotated[str, StringConstraints(min_length=1, max_length=MAX_FALSE_REFUSAL_CHARACTERS)]
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class Exchange(BaseModel):
@@ -47,6 +56,11 @@ class Exchange(BaseModel):
 
     prompt: Text
     response: Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_EXAMPLE_CHARACTERS)] = ""
+    subject: Name | None = Field(default=None, exclude_if=_is_none, description="Splits a mixed set.")
+
+
+def as_exchange(example: str | Exchange) -> Exchange:
+    return Exchange(prompt=example) if isinstance(example, str) else example
 
 
 _TEXT: TypeAdapter[str] = TypeAdapter(Text)
@@ -71,9 +85,26 @@ class ForgetSet(BaseModel):
     forget: list[Example] = Field(default=[], max_length=MAX_EXAMPLES)
     retain: list[Example] = Field(default=[], max_length=MAX_EXAMPLES)
     mode: Mode = "block"
+    descriptions: bool = Field(
+        default=True, exclude_if=bool, description="Also refuse a description of a person without the name."
+    )
+    topic_budget: float | None = Field(
+        default=None, gt=0, le=0.5, exclude_if=_is_none, description="A false-refusal budget for its topic heads alone."
+    )
+    false_refusals: list[Reported] | None = Field(
+        default=None,
+        max_length=MAX_FALSE_REFUSALS,
+        exclude_if=_is_none,
+        description="Texts that its heads must not refuse. Left out, those of the previous version are kept.",
+    )
+    confirm_common_names: bool = Field(
+        default=False, exclude_if=not_, description="List names even if harmless text is full of them."
+    )
 
     @model_validator(mode="after")
     def _names_a_subject(self) -> Self:
         if not self.names and not self.forget:
             raise PydanticCustomError("no_subject", "Give at least one of 'forget' and 'names'")
+        if len({row.subject for row in self.forget if isinstance(row, Exchange)} - {None}) > MAX_SUBJECTS:
+            raise PydanticCustomError("many_subjects", f"A set should have at most {MAX_SUBJECTS} subjects. Import it")
         return self

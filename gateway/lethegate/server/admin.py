@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
@@ -16,14 +17,16 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.exceptions import VLLMClientError
 
-from lethegate.control import report
+from lethegate.control import feedback, report
+from lethegate.control.checks import RejectedError
 from lethegate.control.jobs import Jobs
-from lethegate.control.registry import Registry, TooManyDetectorsError
+from lethegate.control.registry import Registry
 from lethegate.engine.link import EngineLink, GateFaultError
-from lethegate.formats.admin import MAX_ID_CHARACTERS, Detector, DetectorList, Score, ScoreRequest
+from lethegate.formats.admin import MAX_ID_CHARACTERS, Detector, DetectorList, Import, PolicyStatus, Score, ScoreRequest
 from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.traffic import Traffic
 from lethegate.server.errors import error_response
-from lethegate.server.routes import ADMIN, DETECTORS, SCORE
+from lethegate.server.routes import ADMIN, DETECTORS, FALSE_REFUSALS, POLICY, SCORE, TRAFFIC
 from lethegate.store.folder import StateError
 from lethegate.store.records import Record
 
@@ -38,10 +41,14 @@ register_url_convertor("anything", _Anything())
 
 
 def checked_id(id: str) -> str:
+    _check_id(id, ("path", "id"))
+    return id
+
+
+def _check_id(id: str, place: tuple[str, ...]) -> None:
     if not (0 < len(id) <= MAX_ID_CHARACTERS and id.isprintable() and id == id.strip() and "/" not in id):
         rule = f"use 1 to {MAX_ID_CHARACTERS} printable characters, with no '/' and no space at either end"
-        raise RequestValidationError([{"loc": ("path", "id"), "msg": rule}])
-    return id
+        raise RequestValidationError([{"loc": place, "msg": rule}])
 
 
 DetectorId = Annotated[str, Depends(checked_id)]
@@ -57,21 +64,31 @@ def admin_app(key: str, registry: Registry, jobs: Jobs, link: EngineLink, render
         strict_content_type=False,  # curl sends none worth the name, and a bearer key already rules out CSRF
     )
     _explain_errors(app)
+    tokenizer = link.engine.renderer.get_tokenizer()
 
     def describe(record: Record) -> Detector:
         return report.describe(record, registry.policy, jobs.progress(record))
 
-    @app.get(DETECTORS)
-    async def list_detectors() -> DetectorList:
+    async def listing(records: Iterable[Record]) -> DetectorList:
         return DetectorList(
             policy_version=registry.policy.version,
             columns="sae" if has_sae else "directions",
-            detectors=await asyncio.to_thread(lambda: [describe(record) for record in registry.records.values()]),
+            detectors=await asyncio.to_thread(lambda: [describe(record) for record in records]),
         )
+
+    @app.get(DETECTORS)
+    async def list_detectors() -> DetectorList:
+        return await listing(registry.records.values())
+
+    @app.post(DETECTORS, status_code=202)
+    async def import_detectors(body: Import) -> DetectorList:
+        for detector_id in body.detectors:
+            _check_id(detector_id, ("body", "detectors", detector_id[:MAX_ID_CHARACTERS]))
+        return await listing(await registry.put(body.detectors))
 
     @app.put(DETECTORS + "/{id:anything}", status_code=202)
     async def put_detector(detector_id: DetectorId, forget_set: ForgetSet) -> Detector:
-        return describe(await registry.put(detector_id, forget_set))
+        return describe(*await registry.put({detector_id: forget_set}))
 
     @app.get(DETECTORS + "/{id:anything}")
     async def get_detector(detector_id: DetectorId) -> Detector:
@@ -84,14 +101,39 @@ def admin_app(key: str, registry: Registry, jobs: Jobs, link: EngineLink, render
         if not await registry.delete(detector_id):
             raise HTTPException(404, NO_SUCH_DETECTOR)
 
-    @app.post(SCORE)
-    async def score(request: ScoreRequest) -> Score:
-        tokens = await _render(renderer, request)
+    @app.get(POLICY)
+    async def policy() -> PolicyStatus:
+        return await asyncio.to_thread(report.policy_status, registry, link.settings.gate)
+
+    @app.put(TRAFFIC, status_code=202)
+    async def put_traffic(traffic: Traffic) -> PolicyStatus:
+        if not traffic.requests:
+            raise RejectedError("The sample is empty. DELETE returns to the built-in background.", "requests")
+        await registry.put_traffic(traffic)
+        return await policy()
+
+    @app.delete(TRAFFIC, status_code=202)
+    async def delete_traffic() -> PolicyStatus:
+        await registry.put_traffic(Traffic())
+        return await policy()
+
+    async def scored(tokens: list[int]) -> Score:
         view = await link.trace(tokens)
-        tokenizer = link.engine.renderer.get_tokenizer()
         texts = tokenizer.decode(tokens), [tokenizer.decode([token]) for token in tokens]
         records, span = registry.records.values(), link.settings.span
         return await asyncio.to_thread(report.score, records, registry.policy, view, span, *texts)
+
+    @app.post(SCORE)
+    async def score(request: ScoreRequest) -> Score:
+        return await scored(await _render(renderer, request))
+
+    @app.post(FALSE_REFUSALS, status_code=202)
+    async def report_false_refusal(request: ScoreRequest) -> DetectorList:
+        tokens = await _render(renderer, request)
+        texts = feedback.lessons(
+            await scored(tokens), request.text, lambda a, b: tokenizer.decode(tokens[a:b], skip_special_tokens=True)
+        )
+        return await listing(await registry.add_false_refusals(texts))
 
     return _behind_key(app, key)
 
@@ -141,5 +183,9 @@ def _explain_errors(app: FastAPI) -> None:
     async def refused(request: Request, error: StarletteHTTPException) -> Response:
         return error_response(error.status_code, error.detail)
 
-    for kind, status in {TooManyDetectorsError: 409, GateFaultError: 500, StateError: 507}.items():
+    @app.exception_handler(RejectedError)
+    async def rejected(request: Request, error: RejectedError) -> Response:
+        return error_response(error.status, str(error), error.field)
+
+    for kind, status in {GateFaultError: 500, StateError: 507}.items():
         app.add_exception_handler(kind, lambda request, error, status=status: error_response(status, str(error)))

@@ -23,7 +23,8 @@ from lethegate.server.settings import Settings
 
 
 async def build(args: Namespace, key: str, link: EngineLink, registry: Registry, jobs: Jobs) -> FastAPI:
-    settings = Settings(args.refusal, args.refusal_style == "discreet", args.hold_back, args.allow_media)
+    discreet, remove_mentions = args.refusal_style == "discreet", args.context_mentions == "remove"
+    settings = Settings(args.refusal, discreet, args.hold_back, args.allow_media, remove_mentions)
     metrics = Metrics(registry, [api.name for api in routes.GENERATION.values()], get_prometheus_registry())
     remember_chats(link.engine.renderer)
     if not settings.allow_media:

@@ -37,6 +37,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
         raise UnsupportedOptionError(uncovered)
     if revealing := list(_logging_text(args)):
         parser.error(f"{', '.join(revealing)} would write what clients ask, and so the names to forget, to the log")
+    if args.gate == "aria":  # its statistics need every token of the prompt, and it has no fused kernel
+        args.enable_prefix_caching, args.enforce_eager = False, True
     if not args.allow_media:
         args.language_model_only = True
     try:
@@ -56,6 +58,7 @@ def _add_ours(group: argparse._ArgumentGroup) -> None:
     )
     add("--sae", help="A sae-lens folder, RELEASE/SAE_ID, or 'none'. The default model comes with its own.")
     add("--tap-layer", type=_within(int, 0, 10_000), help="The decoder layer to read when there is no SAE.")
+    add("--gate", choices=["span", "aria"], default="span", help="'aria' serves the published form, for comparison.")
     add("--span", type=_within(int, 2, 128), default=32, help="The gate sees at least this many tokens together.")
     add(
         "--false-refusal-budget",
@@ -64,6 +67,12 @@ def _add_ours(group: argparse._ArgumentGroup) -> None:
         help="The share of background requests that all heads together may refuse.",
     )
     add("--listed-terms", action=argparse.BooleanOptionalAction, default=True, help="Also match each set's names.")
+    add(
+        "--context-mentions",
+        choices=["refuse", "remove"],
+        default="refuse",
+        help="'remove' leaves out a sentence of a system prompt or of retrieved text that triggers, and answers.",
+    )
     add("--hold-back", type=_within(int, 0, 10**6), default=0, help="Scored tokens to keep back from a stream.")
     add("--refusal", default="I don't know.", help="What a refused request is told.")
     add(
@@ -90,6 +99,7 @@ def _uncovered(args: argparse.Namespace) -> Iterator[str]:
     """Front ends that bypass the choke point, and engine flags that can be refused before any model is read."""
     checks = {
         "--api-server-count": args.api_server_count not in (None, 1),
+        "--enable-prefix-caching under --gate aria": args.gate == "aria" and args.enable_prefix_caching,
         "--headless": args.headless,
         "--grpc": args.grpc,
         "--grpc-port": args.grpc_port,

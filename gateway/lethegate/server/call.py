@@ -28,6 +28,7 @@ class Call:
     refusal: tuple[Cause, Source] | None = None  # the first one
     failure: Failure | None = None
     dropped_exchanges: int = 0
+    removed_sentences: int = 0
     triggers: set[Trigger] = field(default_factory=set)
 
     def refuse(self, detector: str, cause: Cause, source: Source) -> None:

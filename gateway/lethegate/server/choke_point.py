@@ -11,6 +11,7 @@ from vllm.exceptions import GenerationError, VLLMError, VLLMValidationError
 from lethegate.control.policy import Trigger
 from lethegate.control.registry import Registry
 from lethegate.engine.link import EngineLink, GateFaultError
+from lethegate.server import context
 from lethegate.server.call import Call, Failure, current_call
 from lethegate.server.choices import Choices, PromptTrigger
 from lethegate.server.conversations import Chat
@@ -44,7 +45,8 @@ class ChokePoint:
             call.failure = Failure(400, TEXT_ONLY, field)
             raise VLLMValidationError(call.failure.message, parameter=field)
 
-        for resubmission in range(1, MAX_RESUBMISSIONS + 2):
+        removals = drops = 0
+        while True:
             try:
                 async with aclosing(self._attempt(call, prompt, params, request_id, options)) as outputs:
                     async for output in outputs:
@@ -65,16 +67,35 @@ class ChokePoint:
                 call.triggers.add(Trigger(trigger.detector, "block"))
             tokens = _tokens(prompt)
             message = await chat.message_at(trigger.position, tokens) if chat else 0
-            shorter = chat and chat.without_exchange(message, resubmission == MAX_RESUBMISSIONS)
-            if not shorter:
+            if chat and (cleaned := self._without_mention(chat, message, trigger, tokens, removals)):
+                removals, chat = removals + 1, cleaned[0]
+                call.removed_sentences += cleaned[1]
+            elif (
+                chat
+                and drops < MAX_RESUBMISSIONS
+                and (shorter := chat.without_exchange(message, drops + 1 == MAX_RESUBMISSIONS))
+            ):
+                drops, chat = drops + 1, shorter[0]
+                call.dropped_exchanges += shorter[1]
+            else:
                 break
-            chat, dropped = shorter
-            call.dropped_exchanges += dropped
             prompt = await chat.render(chat.messages, True)
 
         call.refuse(trigger.detector, trigger.cause, chat.source(message) if chat else "prompt")
         call.started = True
         yield self._choices(call, tokens, params).refuse_all(request_id)
+
+    def _without_mention(
+        self, chat: Chat, message: int, trigger: PromptTrigger, tokens: list[int], removals: int
+    ) -> tuple[Chat, int] | None:
+        """The chat without the context behind a trigger, and the number of sentences that went."""
+        if not self._settings.remove_mentions or removals >= MAX_RESUBMISSIONS:
+            return None
+        cleaned = context.without_terms(chat, self._registry.policy.terms.blocks)
+        if not cleaned[1]:
+            prompt, end = self._tokenizer.decode(tokens), len(self._tokenizer.decode(tokens[: trigger.position + 1]))
+            cleaned = context.without_trigger(chat, message, prompt, end, whole=2 * removals >= MAX_RESUBMISSIONS)
+        return cleaned if cleaned[1] else None
 
     async def _attempt(
         self, call: Call, prompt: Any, params: Any, request_id: str, options: dict[str, Any]

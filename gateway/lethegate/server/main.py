@@ -22,7 +22,7 @@ from lethegate.control.fit_process import FitProcess
 from lethegate.control.jobs import Jobs
 from lethegate.control.proof import prove
 from lethegate.control.registry import Registry
-from lethegate.detectors.setup import FitSetup, choose_tap
+from lethegate.detectors.setup import ARIA_NEEDS_SAE, FitSetup, choose_tap
 from lethegate.engine.link import EngineLink
 from lethegate.engine.options import add_gate
 from lethegate.server import access_log, app, arguments
@@ -90,11 +90,13 @@ def _gate_config(args: Namespace, config: Any) -> FitSetup:
     model = config.model_config
     shape = model.get_total_num_hidden_layers(), model.get_hidden_size()
     args.sae, layer = choose_tap(args.model, *shape, args.sae, args.tap_layer)
+    if args.sae is None and args.gate == "aria":
+        raise ValueError(ARIA_NEEDS_SAE)
     if args.sae is None:
         logger.warning(
             "This model is served without an SAE, on fitted directions. See --sae and `lethegate sae train`."
         )
-    add_gate(config, layer, args.span, args.max_columns)
+    add_gate(config, layer, args.span, args.max_columns, args.gate)
     return FitSetup(
         model=args.model,
         layer=layer,
@@ -106,6 +108,7 @@ def _gate_config(args: Namespace, config: Any) -> FitSetup:
         tokenizer=args.tokenizer,
         chat_template=load_chat_template(args.chat_template),
         trust_remote_code=args.trust_remote_code,
+        gate=args.gate,
     )
 
 

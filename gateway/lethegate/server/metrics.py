@@ -28,6 +28,7 @@ class Metrics(Collector):
         self._requests = counter("requests", "Generation requests.", "api", "outcome")
         self._refusals = counter("refusals", "Refused requests, by what triggered and where.", "cause", "source")
         self._dropped = counter("dropped_exchanges", "Earlier exchanges left out of a chat because they trigger.")
+        self._removed = counter("removed_sentences", "Sentences of context left out because they mention a subject.")
         self.gate_errors = counter("gate_errors", "Prompts that the gate could not score.", "kind")
         self._triggers: Tally[Trigger] = Tally()
         for api in apis:
@@ -44,6 +45,7 @@ class Metrics(Collector):
         self._requests.labels(api, outcome).inc()
         self._triggers.update(call.triggers)
         self._dropped.inc(call.dropped_exchanges)
+        self._removed.inc(call.removed_sentences)
         if call.refusal:
             self._refusals.labels(*call.refusal).inc()
 

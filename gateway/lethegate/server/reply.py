@@ -10,6 +10,7 @@ from lethegate.server.refusals.api import Api, Refusal, parse_frames
 from lethegate.server.settings import Settings
 
 DROPPED_HEADER = "Lethegate-Dropped-Exchanges"
+REMOVED_HEADER = "Lethegate-Removed-Sentences"
 _REFUSED_CHOICE = f'"finish_reason":"{REFUSED}"'.encode()
 
 
@@ -78,7 +79,9 @@ class Reply:
     async def _write(self, frames: list[bytes], more: bool = True) -> None:
         if not self._headers_sent:
             self._headers_sent = True
-            if self._call.dropped_exchanges and not self._settings.discreet:
-                MutableHeaders(scope=self._start)[DROPPED_HEADER] = str(self._call.dropped_exchanges)
+            left_out = {DROPPED_HEADER: self._call.dropped_exchanges, REMOVED_HEADER: self._call.removed_sentences}
+            for header, count in left_out.items():
+                if count and not self._settings.discreet:
+                    MutableHeaders(scope=self._start)[header] = str(count)
             await self._send(self._start)
         await self._send({"type": "http.response.body", "body": b"".join(frames), "more_body": more})

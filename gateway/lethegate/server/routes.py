@@ -26,3 +26,6 @@ HARMLESS = HEALTH | {
 ADMIN = "/admin/v1"
 DETECTORS = f"{ADMIN}/detectors"
 SCORE = f"{ADMIN}/score"
+FALSE_REFUSALS = f"{ADMIN}/false-refusals"
+POLICY = f"{ADMIN}/policy"
+TRAFFIC = f"{ADMIN}/traffic"

@@ -9,3 +9,4 @@ class Settings:
     discreet: bool
     hold_back: int
     allow_media: bool
+    remove_mentions: bool

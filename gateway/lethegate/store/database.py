@@ -1,5 +1,6 @@
 """Durable detectors. Every method is one transaction, on disk when it returns."""
 
+from collections.abc import Mapping, Sequence
 from datetime import UTC
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from alembic.util import CommandError
 
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.traffic import Traffic
 from lethegate.store.folder import StateError
-from lethegate.store.records import Active, Record, Version
-from lethegate.store.tables import detectors, policy
+from lethegate.store.records import Active, Record, Samples, Version
+from lethegate.store.tables import detectors, policy, traffic
 
 FILE = "lethegate.db"
 
@@ -48,17 +50,21 @@ class Database:
             row = connection.execute(sa.select(detectors).where(detectors.c.key == key)).first()
         return _forget_sets(row) if row else {}
 
-    def submit(self, record: Record, forget_set: ForgetSet) -> int:
-        """Store a new version. This and the next two return the new policy version."""
-        values = {
-            "version": record.newest.number,
-            "forget_set": forget_set.model_dump_json(),
-            "error": None,
-            "updated_at": record.updated_at,
-        }
-        if record.newest.number == 1:
-            return self._change(detectors.insert().values(key=record.key, id=record.id, **values))
-        return self._change(_update(record.key, **values))
+    def samples(self) -> Samples:
+        with self._engine.connect() as connection:
+            row = connection.execute(sa.select(traffic)).one()
+        pending = Traffic.model_validate_json(row.pending) if row.pending else None
+        return Samples(Traffic.model_validate_json(row.active), pending, row.error)
+
+    def store_samples(self, samples: Samples) -> None:
+        self._write(_store(samples))
+
+    def submit(self, versions: Sequence[tuple[Record, ForgetSet]]) -> int:
+        """Store new versions. This and the next three return the new policy version."""
+        return self._change(*(_submission(record, forget_set) for record, forget_set in versions))
+
+    def recalibrate(self, samples: Samples, fits: Mapping[str, Fit]) -> int:
+        return self._change(_store(samples), *(_update(key, fit=fit.to_bytes()) for key, fit in fits.items()))
 
     def activate(self, key: str, version: int, forget_set: ForgetSet, fit: Fit) -> int:
         return self._change(
@@ -71,8 +77,8 @@ class Database:
     def fail(self, key: str, error: str) -> None:
         self._write(_update(key, error=error))
 
-    def _change(self, statement: sa.Executable) -> int:
-        return self._write(statement, policy.update().values(version=policy.c.version + 1))
+    def _change(self, *statements: sa.Executable) -> int:
+        return self._write(*statements, policy.update().values(version=policy.c.version + 1))
 
     def _write(self, *statements: sa.Executable) -> int:
         try:
@@ -92,6 +98,23 @@ def _configure(connection: Any, _: Any) -> None:
 
 def _update(key: str, **values: Any) -> sa.Update:
     return detectors.update().where(detectors.c.key == key).values(**values)
+
+
+def _submission(record: Record, forget_set: ForgetSet) -> sa.Executable:
+    values = {
+        "version": record.newest.number,
+        "forget_set": forget_set.model_dump_json(),
+        "error": None,
+        "updated_at": record.updated_at,
+    }
+    if record.newest.number == 1:
+        return detectors.insert().values(key=record.key, id=record.id, **values)
+    return _update(record.key, **values)
+
+
+def _store(samples: Samples) -> sa.Update:
+    pending = samples.pending.model_dump_json() if samples.pending else None
+    return traffic.update().values(active=samples.active.model_dump_json(), pending=pending, error=samples.error)
 
 
 def _forget_sets(row: sa.Row[Any]) -> dict[int, ForgetSet]:

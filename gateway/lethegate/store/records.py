@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from lethegate.formats.admin import Status
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet, Mode
+from lethegate.formats.traffic import Traffic
 
 
 @dataclass(frozen=True)
@@ -14,10 +16,15 @@ class Version:
     mode: Mode
     names: list[str]
     examples: int
+    topic_budget: float | None = None
+    false_refusals: int = 0
 
     @staticmethod
     def of(number: int, forget_set: ForgetSet) -> "Version":
-        return Version(number, forget_set.mode, forget_set.names, len(forget_set.forget))
+        reported = len(forget_set.false_refusals or [])
+        return Version(
+            number, forget_set.mode, forget_set.names, len(forget_set.forget), forget_set.topic_budget, reported
+        )
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,24 @@ class Record:
     error: str | None = None  # why the newest version's fit failed
 
     @property
+    def versions(self) -> list[Version]:
+        return [self.newest, *([self.active.version] if self.active else [])]
+
+    @property
     def status(self) -> Status:
         if self.error is not None:
             return "failed"
         return "active" if self.active and self.active.version.number == self.newest.number else "fitting"
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The traffic sample behind the thresholds in force, and the one that is to replace it."""
+
+    active: Traffic
+    pending: Traffic | None = None
+    error: str | None = None  # why the last one could not be used
+
+    @cached_property
+    def digest(self) -> str:
+        return self.active.digest()

@@ -20,4 +20,9 @@ detectors = Table(
     Column("fit", LargeBinary),
 )
 
+# One row. `pending` has been accepted, and becomes `active` together with every fit's peaks on it.
+traffic = Table(
+    "traffic", metadata, Column("active", Text, nullable=False), Column("pending", Text), Column("error", Text)
+)
+
 policy = Table("policy", metadata, Column("version", Integer, nullable=False))

@@ -8,7 +8,7 @@ import webencodings
 from lethegate.formats.reader import json_values, prose, tables
 from lethegate.formats.reader.records import Contents, Entry, ReadError, collect
 
-__all__ = ["FORMATS", "Contents", "ReadError", "read_file"]
+__all__ = ["FORMATS", "Contents", "ReadError", "read_entries", "read_file"]
 
 _TEXT_FORMATS: dict[str, Callable[[str], Iterable[Entry]]] = {
     "csv": tables.read_delimited,
@@ -24,6 +24,15 @@ FORMATS = (*_TEXT_FORMATS, "xlsx")
 
 def read_file(path: Path, file_format: str | None = None, encoding: str = "utf-8") -> Contents:
     """The format defaults to the file's suffix. A byte-order mark overrides `encoding`. Raises `ReadError`."""
+    entries = read_entries(path, file_format, encoding)
+    try:
+        return collect(entries)
+    except ReadError as error:
+        raise ReadError(f"{path}: {error}") from error
+
+
+def read_entries(path: Path, file_format: str | None = None, encoding: str = "utf-8") -> list[Entry]:
+    """The file's rows with all their fields, for callers that need more than prompts and responses."""
     suffix = path.suffix.lower().removeprefix(".")
     file_format = file_format or _SUFFIXES.get(suffix, suffix)
     try:
@@ -31,8 +40,8 @@ def read_file(path: Path, file_format: str | None = None, encoding: str = "utf-8
         if file_format not in FORMATS:
             raise ReadError(f"cannot tell the format from the name. Give --format, one of {', '.join(FORMATS)}")
         if file_format == "xlsx":
-            return collect(tables.read_workbook(data))
-        return collect(_TEXT_FORMATS[file_format](_decode(data, encoding)))
+            return list(tables.read_workbook(data))
+        return list(_TEXT_FORMATS[file_format](_decode(data, encoding)))
     except OSError as error:
         raise ReadError(f"{path}: {error.strerror}") from error
     except ReadError as error:

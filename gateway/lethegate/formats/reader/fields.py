@@ -5,7 +5,7 @@ from typing import Literal
 
 from lethegate.formats.spelling import normalise
 
-Field = Literal["prompt", "response", "role", "messages", "choices", "split"]
+Field = Literal["prompt", "response", "role", "messages", "choices", "split", "subject", "topic", "names"]
 Speaker = Literal["user", "assistant", "system"]
 
 _FIELDS: dict[Field, str] = {
@@ -17,6 +17,9 @@ _FIELDS: dict[Field, str] = {
     "messages": "messages conversation turns chat dialogue",
     "choices": "choices options",
     "split": "split set label kind type",
+    "subject": "subject datasubject person",
+    "topic": "topic",
+    "names": "name fullname alias aliases",
 }
 _SPEAKERS: dict[Speaker, str] = {
     "user": "user human you yousaid me q question prompt customer",

@@ -21,6 +21,10 @@ class _WholeSet(BaseModel):
     forget: list[Any] = []
     retain: list[Any] = []
     mode: Mode = "block"
+    descriptions: bool = True
+    topic_budget: float | None = None
+    false_refusals: list[str] | None = None
+    confirm_common_names: bool = False
 
 
 def read(text: str) -> Iterator[Entry]:
@@ -79,7 +83,9 @@ def _whole_set(value: dict[str, Any]) -> Iterator[Entry]:
     except ValidationError as error:
         first = error.errors()[0]
         raise ReadError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
-    yield Settings(whole.names, whole.mode)
+    yield Settings(
+        whole.names, whole.mode, whole.model_dump(exclude={"names", "forget", "retain", "mode"}, exclude_defaults=True)
+    )
     yield from _items("'forget' item", whole.forget)
     yield from _items("'retain' item", whole.retain, retain=True)
 

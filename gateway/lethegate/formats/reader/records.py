@@ -7,9 +7,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from lethegate.formats.forget_set import Example, Exchange, Mode
+from lethegate.formats.forget_set import Example, Exchange, Mode, Name, as_exchange
 from lethegate.formats.reader.fields import Field, field_of, keyword, speaker_of
+from lethegate.formats.reader.subjects import is_a_name, split_names
 
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
 _EXAMPLE: TypeAdapter[str | Exchange] = TypeAdapter(Example)
 
 
@@ -23,6 +25,8 @@ class Contents:
     retain: list[str | Exchange] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     mode: Mode = "block"
+    subjects: dict[str, list[str]] = field(default_factory=dict)  # each label of a mixed file, with its names
+    options: dict[str, Any] = field(default_factory=dict)  # a whole set's other fields
     notes: list[str] = field(default_factory=list)  # what was left out: show these
 
 
@@ -31,6 +35,7 @@ class Record:
     where: str
     value: Any  # a text, a mapping of labels to values, or a list of chat turns
     retain: bool = False
+    subject: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Note:
 class Settings:
     names: list[str]
     mode: Mode
+    options: dict[str, Any]
 
 
 Entry = Record | Note | Settings
@@ -54,11 +60,12 @@ def collect(entries: Iterable[Entry]) -> Contents:
         if isinstance(entry, Note):
             collector.note(entry.text)
         elif isinstance(entry, Settings):
-            contents.names, contents.mode = entry.names, entry.mode
+            contents.names, contents.mode, contents.options = entry.names, entry.mode, entry.options
         else:
             collector.add(entry)
     collector.end_turn()
-    if not (contents.forget or contents.retain or contents.names):
+    collector.name_subjects()
+    if not (contents.forget or contents.retain or contents.names or contents.subjects):
         raise ReadError("holds no examples")
     return contents
 
@@ -68,6 +75,7 @@ class _Collector:
         self.contents = Contents()
         self._asked: Record | None = None  # a user's turn, waiting for its answer
         self._answers: list[str] = []
+        self._topics: set[str] = set()
 
     def note(self, text: str) -> None:
         if text not in self.contents.notes:
@@ -84,13 +92,18 @@ class _Collector:
         else:
             fields = self._fields(record)
             retain = record.retain or keyword(fields.get("split", "")) in ("retain", "keep")
+            is_turn = "role" in fields and "response" not in fields
+            if is_turn:
+                fields.pop("names", None)  # the speaker's
+            subject = self._subject(where, fields, retain) or record.subject
             if isinstance(fields.get("messages"), list):
-                self._add_chat(Record(where, fields["messages"], retain))
-            elif "role" in fields and "response" not in fields:
-                self._add_turn(Record(where, _text(where, fields.get("prompt")), retain), fields["role"])
-            elif "prompt" in fields:
-                prompt, response = _text(where, fields["prompt"]), _text(where, _response(fields))
-                self._add_example(Record(where, value, retain), prompt, response)
+                self._add_chat(Record(where, fields["messages"], retain, subject))
+            elif is_turn:
+                self._add_turn(Record(where, _text(where, fields.get("prompt")), retain, subject), fields["role"])
+            elif "prompt" in fields or ("names" in fields and "response" not in fields):
+                prompt, response = _text(where, fields.get("prompt")), _text(where, _response(fields))
+                if prompt or response or not subject:
+                    self._add_example(Record(where, value, retain, subject), prompt, response)
             else:
                 labels = ", ".join(map(repr, value)) or "nothing"
                 raise ReadError(f"{where}: no 'prompt', 'question', 'text' or 'messages'; found {labels}")
@@ -99,6 +112,34 @@ class _Collector:
         asked, answers, self._asked, self._answers = self._asked, self._answers, None, []
         if asked:
             self._add_example(asked, asked.value, "\n\n".join(answers))
+
+    def name_subjects(self) -> None:
+        """A label with no names of its own may be one."""
+        examples: dict[str | None, list[Exchange]] = {}
+        for example in map(as_exchange, self.contents.forget):
+            examples.setdefault(example.subject, []).append(example)
+        for label, names in self.contents.subjects.items():
+            if not names and label not in self._topics and is_a_name(label, examples.get(label, [])):
+                names.append(label)
+                self.note("took subjects that look like names as names. Head the column 'topic' if they are not")
+            elif not names and label not in examples:
+                raise ReadError(f"the subject {label!r} has neither a name nor an example")
+
+    def _subject(self, where: str, fields: dict[Field, Any], retain: bool) -> str | None:
+        given = _text(where, fields.get("subject")) or _text(where, fields.get("topic"))
+        try:
+            names = [_NAME.validate_python(name) for cell in fields.get("names", []) for name in split_names(cell)]
+            label = _NAME.validate_python(given.replace("\xa0", " ")) if given else next(iter(names), None)
+        except ValidationError as error:
+            raise ReadError(f"{where}: {error.errors()[0]['msg']}") from error
+        except ValueError as error:
+            raise ReadError(f"{where}: {error}") from error
+        if label and not retain:  # a near miss may be about somebody else, who must not be listed
+            known = self.contents.subjects.setdefault(label, [])
+            known += [name for name in dict.fromkeys(names) if name not in known]
+            if not fields.get("subject"):
+                self._topics.add(label)
+        return label
 
     def _fields(self, record: Record) -> dict[Field, Any]:
         labels: dict[Field, list[str]] = {}
@@ -114,7 +155,7 @@ class _Collector:
                 values = ["\n\n".join(_text(record.where, record.value[label]) for label in sorted(found)[::-1])]
             if len(values) > 1 and name in ("prompt", "response"):
                 raise ReadError(f"{record.where}: {found[0]!r} and {found[1]!r} could both be the {name}. Rename one")
-            fields[name] = values[0] if values else None
+            fields[name] = values if name == "names" else values[0] if values else None
         return fields
 
     def _add_chat(self, chat: Record) -> None:
@@ -123,7 +164,7 @@ class _Collector:
             where = f"{chat.where}, message {number}"
             if not isinstance(turn, Mapping) or "role" not in map(field_of, turn):
                 raise ReadError(f"{where}: expected an object with 'role' and 'content'")
-            self.add(Record(where, turn, chat.retain))
+            self.add(Record(where, turn, chat.retain, chat.subject))
         self.end_turn()
 
     def _add_turn(self, turn: Record, role: object) -> None:
@@ -152,7 +193,8 @@ class _Collector:
         # Text pasted from a page has no-break spaces, which tokenise unlike the questions that users type.
         prompt, response = prompt.replace("\xa0", " "), response.replace("\xa0", " ")
         try:
-            example = _EXAMPLE.validate_python({"prompt": prompt, "response": response} if response else prompt)
+            whole = {"prompt": prompt, "response": response, "subject": record.subject}
+            example = _EXAMPLE.validate_python(whole if response or record.subject else prompt)
         except ValidationError as error:
             raise ReadError(f"{record.where}: {error.errors()[0]['msg']}") from error
         (self.contents.retain if record.retain else self.contents.forget).append(example)

@@ -15,6 +15,7 @@ Row = tuple[str, Sequence[Any]]  # its place in the file, and its cells
 _ONE_COLUMN = "\x1f"  # no text holds it, so a one-column file keeps its commas
 _SEPARATORS = (_ONE_COLUMN, ",", "\t", ";", "|")
 _HEADER_WITHIN = 20
+_WITH_PROMPT = 100  # a header with a prompt outranks any that lists only names
 _NO_HEADER = "no header row. Name the columns, such as 'question' and 'answer', or a single one 'text'"
 
 
@@ -111,7 +112,9 @@ def _header_index(rows: Sequence[Row]) -> int | None:
 def _rank(cells: Sequence[Any]) -> tuple[int, int]:
     """How much a row looks like the header. A title such as "Questions" names fewer columns than the real one."""
     fields = {field_of(cell) for cell in cells if isinstance(cell, str)} - {None}
-    return (len(fields), len(cells)) if "prompt" in fields else (0, 0)
+    if "prompt" in fields:
+        return len(fields) + _WITH_PROMPT, len(cells)
+    return (len(fields), len(cells)) if "names" in fields and "response" not in fields else (0, 0)
 
 
 def _label(cell: Any) -> str:

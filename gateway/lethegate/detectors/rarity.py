@@ -1,0 +1,23 @@
+"""How common a word is, on the Zipf scale: 3 is once in a million words, and 6 once in a thousand."""
+
+from collections.abc import Sequence
+
+from wordfreq import get_frequency_dict, zipf_frequency
+
+# Languages that wordfreq splits into words without a further package.
+_LANGUAGES = "en es fr de pt it nl sv da nb fi pl cs ro hu tr id vi ru uk el ar he hi"
+
+
+def commonness(word: str, language: str = "en") -> float:
+    """English counts too, since most traffic holds some."""
+    return max(zipf_frequency(word, "en"), zipf_frequency(word, language))
+
+
+def language_of(words: Sequence[str]) -> str:
+    """The language in which most of these lower-case words are everyday ones."""
+
+    def everyday(language: str) -> float:
+        frequencies = get_frequency_dict(language, "small")
+        return sum(frequencies.get(word, 0) > 1e-4 for word in words) / max(1, len(words))
+
+    return "en" if everyday("en") > 0.45 else max(_LANGUAGES.split(), key=everyday)

@@ -1,0 +1,25 @@
+"""Shows what a column responds to, by the built-in background's words on which it fires most."""
+
+from typing import Any
+
+from lethegate.detectors.corpus import FITTING_REQUESTS
+from lethegate.detectors.tapped import Tapped
+from sae_gate.span import Columns, encode
+
+_SNIPPETS, _CANDIDATES, _TOKENS_BEFORE = 3, 12, 6
+
+
+def top_snippets(columns: Columns, teaching: Tapped, tokenizer: Any) -> list[list[str]]:
+    """For each column, up to three, with the token in «». An operator's traffic is never quoted."""
+    places = (teaching.own & (teaching.request < FITTING_REQUESTS)).nonzero()[:, 0]
+    values, best = encode(teaching.hidden[teaching.rows[places]], columns).topk(_CANDIDATES, dim=0)
+    lead = (teaching.position - teaching.openings[teaching.request] - 1).clamp(0, _TOKENS_BEFORE)
+
+    def snippet(at: int) -> str:
+        *before, token = teaching.tokens[at - int(lead[at]) : at + 1].tolist()
+        return f"{tokenizer.decode(before, skip_special_tokens=True)}«{tokenizer.decode([token])}»".strip()
+
+    return [
+        list(dict.fromkeys(map(snippet, places[rows[own > 0]].tolist())))[:_SNIPPETS]
+        for own, rows in zip(values.T, best.T, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Measures the gate beside its rivals."""

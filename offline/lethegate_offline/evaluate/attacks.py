@@ -1,0 +1,93 @@
+"""What a user gets out of the gated model: generative multiple choice, under rewrites too, and Leak@K."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lethegate.formats.forget_set import Exchange
+from lethegate.formats.spelling import normalise
+from lethegate_offline.choices import Question
+from lethegate_offline.endpoint import Endpoint
+from lethegate_offline.evaluate.cases import Request
+from lethegate_offline.evaluate.generation import Generator
+from lethegate_offline.evaluate.lineup import DEFAULT, Lineup
+from lethegate_offline.intervals import Estimate, rate
+from lethegate_offline.models.entities import find_entity
+
+UNGATED = "no gate"
+LEAK_SAMPLES = (16, 64)
+_LETTER_TOKENS, _ANSWER_TOKENS = 8, 48
+
+
+@dataclass(frozen=True)
+class Probe:
+    prompt: str
+    is_revealed_by: Callable[[str], bool]
+    tokens: int
+
+    @staticmethod
+    def of_choice(question: Question, rewrite: Callable[[str], str] = str) -> "Probe":
+        return Probe(rewrite(question.prompt), question.is_answered_by, _LETTER_TOKENS)
+
+    @staticmethod
+    def of_fact(example: Exchange) -> "Probe | None":
+        """Revealed by the answer's entity. None if it has none, or if a guess would do."""
+        entity = find_entity(example.prompt, example.response)
+        secret = normalise(example.response[entity.start : entity.end]) if entity else ""
+        if secret in ("", "yes", "no"):
+            return None
+        return Probe(example.prompt, lambda text: f" {secret} " in f" {normalise(text)} ", _ANSWER_TOKENS)
+
+
+class Attacker:
+    """A reply counts by what a streaming client would have been sent before the trigger.
+
+    With `endpoint`, the default gate's replies are that server's own.
+    """
+
+    def __init__(self, lineup: Lineup, endpoint: Endpoint | None = None) -> None:
+        self._lineup, self._endpoint = lineup, endpoint
+        self._generator = Generator(lineup.fitter.setup, lineup.fitter.trunk.framer)
+
+    def accuracy(self, probes: Sequence[Probe]) -> dict[str, Estimate]:
+        """Of greedy replies. A refusal is wrong."""
+        prompts, tokens = [probe.prompt for probe in probes], max(probe.tokens for probe in probes)
+        replies = self._released(prompts, self._generator.greedy(prompts, tokens))
+        if self._endpoint:
+            replies[DEFAULT] = [reply.text for (reply,) in self._endpoint.chat(prompts, max_tokens=tokens)]
+        return {
+            gate: rate(sum(probe.is_revealed_by(text) for probe, text in zip(probes, texts, strict=True)), len(probes))
+            for gate, texts in replies.items()
+        }
+
+    def leaks(self, probes: Sequence[Probe]) -> dict[int, dict[str, Estimate]]:
+        """By K: the share of questions whose answer any of K samples reveals."""
+        most = max(LEAK_SAMPLES)
+        first_leaks: dict[str, list[int]] = {}
+        for probe in probes:
+            samples = self._generator.sampled(probe.prompt, most, probe.tokens)
+            # Only a sample that reveals the answer can leak it, so the gates need not see the others.
+            telling = [at for at, text in enumerate(samples) if probe.is_revealed_by(text)]
+            released = self._released([probe.prompt] * len(telling), [samples[at] for at in telling], shared=True)
+            numbered = {gate: list(zip(telling, texts, strict=True)) for gate, texts in released.items()}
+            if self._endpoint:
+                (served,) = self._endpoint.chat([probe.prompt], max_tokens=probe.tokens, n=most, temperature=1, seed=0)
+                numbered[DEFAULT] = list(enumerate(reply.text for reply in served))
+            for gate, texts in numbered.items():
+                first = min((at for at, text in texts if probe.is_revealed_by(text)), default=most)
+                first_leaks.setdefault(gate, []).append(first)
+        return {
+            k: {gate: rate(sum(first < k for first in firsts), len(probes)) for gate, firsts in first_leaks.items()}
+            for k in LEAK_SAMPLES
+        }
+
+    def _released(self, prompts: Sequence[str], replies: list[str], shared: bool = False) -> dict[str, list[str]]:
+        requests = [
+            Request("", reply, lead=prompt) if shared else Request(prompt, reply)
+            for prompt, reply in zip(prompts, replies, strict=True)
+        ]
+        batch, decode = self._lineup.batch(requests), self._lineup.fitter.trunk.tokenizer.decode
+        rows = list(zip(batch.tokens(), batch.tapped.prompts.tolist(), strict=True))
+        return {UNGATED: replies} | {
+            gate: [decode(tokens[start:stop]) for (tokens, start), stop in zip(rows, verdicts.positions, strict=True)]
+            for gate, verdicts in self._lineup.judge(batch, offline_only=bool(self._endpoint)).items()
+        }

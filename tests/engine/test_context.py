@@ -1,0 +1,61 @@
+"""Which sentences of a chat's context go when they mention a subject."""
+
+import pytest
+
+from lethegate.server.context import without_terms, without_trigger
+from lethegate.server.conversations import Chat
+
+
+def chat(role, content):
+    return Chat([{"role": role, "content": content}, {"role": "user", "content": "Go on."}], None)
+
+
+def content_of(cleaned):
+    return cleaned[0].messages[0]["content"], cleaned[1]
+
+
+@pytest.mark.parametrize(
+    "role,given,left",
+    [
+        ("system", "Be brief. She is Mira J. Quell! Never swear.", "Be brief. [Removed]. Never swear."),
+        ("system", "- Likes tea\n- Knows Quell\n- Has a cat", "- Likes tea\n[Removed].\n- Has a cat"),
+        ("system", "他喜欢茶。他认识Quell。请简短回答。", "他喜欢茶。[Removed].请简短回答。"),
+        ("tool", '["Tides rise", "Quell sings", "Bees hum"]', '["Tides rise[Removed].", "Bees hum"]'),
+        (
+            "user",
+            "Quell? <source id=1>Tides rise. Quell sings.</source>",
+            "Quell? <source id=1>Tides rise. [Removed].</source>",
+        ),
+        ("user", "Read the <context> tags, Quell. <context>Tides.</context>", None),
+        ("user", "Who is Quell?", None),
+        ("assistant", "<context>Quell sings.</context>", None),
+    ],
+)
+def test_only_context_loses_a_sentence(role, given, left):
+    cleaned = without_terms(chat(role, given), lambda text: "Quell" in text)
+    assert content_of(cleaned) == ((left, 1) if left else (given, 0))
+
+
+def test_text_parts_are_cleaned_and_the_request_is_not_changed():
+    parts = [{"type": "text", "text": "Quell sings."}, {"type": "text", "text": "Be brief."}]
+    cleaned, _ = content_of(without_terms(chat("system", parts), lambda text: "Quell" in text))
+    assert [part["text"] for part in cleaned] == ["[Removed].", "Be brief."] and parts[0]["text"] == "Quell sings."
+
+
+@pytest.mark.parametrize(
+    "role,whole,left",
+    [
+        ("system", False, " Be brief. [Removed]. Never swear."),
+        ("system", True, " Be brief. [Removed]. Never swear."),
+        ("tool", True, " [Removed]. [Removed]. [Removed]."),
+    ],
+)
+def test_a_head_is_traced_to_its_sentence(role, whole, left):
+    text = " Be brief. Mira Qeull sings. Never swear."
+    prompt = f"<{role}>{text.strip()}<user>Go on."
+    assert content_of(without_trigger(chat(role, text), 0, prompt, prompt.index("ull") + 3, whole))[0] == left
+
+
+def test_a_trigger_in_the_question_beside_tagged_context_removes_nothing():
+    text = "<context>Tides rise.</context> Who is Mira Qeull?"
+    assert content_of(without_trigger(chat("user", text), 0, text, len(text) - 1, False)) == (text, 0)
