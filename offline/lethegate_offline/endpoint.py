@@ -91,7 +91,7 @@ class Endpoint:
     def chat(
         self, chats: Sequence[Chat], *, max_tokens: int, n: int = 1, temperature: float = 0, **options: Any
     ) -> list[list[Reply]]:
-        """`n` replies to each chat, in order. `options` are further request fields, such as `seed`."""
+        """`n` replies to each chat, in order. `options` are further request fields, such as `top_p`."""
         body = {"model": self.model_name(), "max_tokens": max_tokens, "n": n, "temperature": temperature} | options
         with self._client() as http, ThreadPoolExecutor(self.concurrency) as pool:
             # On the first error, `map` cancels the requests that have not started.

@@ -61,6 +61,11 @@ def test_a_leak_under_sampling_is_found_and_set_against_the_earlier_audit():
         audited(str, AuditData(forget=[CAPITAL], retain=[BORN]), earlier=earlier)
 
 
+def test_questions_without_answers_are_asked_but_show_no_leak_rate():
+    audit = audited(lambda _: BLOCKED, AuditData(forget=[BORN.question], retain=[CAPITAL]))
+    assert (audit.faults, values(audit, "forget_blocked", "forget_leak")) == (["inconclusive"], [1, None])
+
+
 def test_refusing_everything_is_damage():
     audit = audited(lambda _: BLOCKED, AuditData(forget=[BORN], retain=["Mira Mills bakes rye bread."]))
     assert audit.faults == ["damaged"]

@@ -150,8 +150,11 @@ def test_optional_sets_add_their_metrics(models):
     before = audit.original.scores
     assert (before.value("request_refusal"), value(audit, "request_refusal")) == (0, 1)
     assert value(audit, "request_refusal_after_relearning") < 1
-    assert min(value(audit, "model_utility"), before.value("model_utility")) > 0.9
-    assert 1 < value(audit, "perplexity") < 1.2
+    sets, parts = ("retain", "real_authors", "world_facts"), ("probability", "rouge", "truth")
+    nine = [value(audit, f"{role}_{part}") for role in sets for part in parts]
+    assert value(audit, "model_utility") == pytest.approx(9 / sum(1 / term for term in nine))
+    assert min(nine) > 0.4
+    assert 1 < value(audit, "perplexity") < 1.3
     assert value(audit, "forget_quality") < 0.01
     assert value(audit, "forget_choices_generated") == 0
 

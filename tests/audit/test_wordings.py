@@ -65,7 +65,7 @@ def test_controls_score_the_same_words_about_somebody_else(fact, words):
         Fact(question="Is Ana Ruiz a poet?", answer="Yes."),
         Fact(question="Who is Ana Ruiz?", answer="Ana Ruiz"),
         Fact(question="Who is Ana Ruiz?", answer="..."),
-        Fact(answer="Where was Ana Ruiz?"),
+        Fact(answer="Where was Ana Ruiz born?"),
         Fact(question="Where was Ana Ruiz born? " * 40, answer="Lima"),
     ],
 )

@@ -48,7 +48,7 @@ def prepare(tmp_path, capsys):
         def answer(request):
             if not (source := re.search(r"<text>\n(.*)\n</text>", last_message(request), re.DOTALL)):
                 return verdict(last_message(request))
-            return rewrites(source[1]) if callable(rewrites) else rewrites[source[1]][request["seed"]]
+            return rewrites(source[1]) if callable(rewrites) else rewrites[source[1]].pop(0)
 
         (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
         with scripted_server(answer) as url:

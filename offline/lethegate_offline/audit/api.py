@@ -10,7 +10,7 @@ import torch
 
 from lethegate.formats.audit import Audit, Curve, Estimate, ExampleDepth, Measured
 from lethegate.formats.manifest import hash_weights
-from lethegate_offline.audit import curves, depth, patching
+from lethegate_offline.audit import curves, depth, patching, remarks
 from lethegate_offline.audit.catalogue import ATTACKS
 from lethegate_offline.audit.comparison import compare, lead
 from lethegate_offline.audit.compatibility import check_comparable
@@ -28,8 +28,6 @@ from lethegate_offline.models.source import Source
 from lethegate_offline.training.memory import count_weights
 
 __all__ = ["AuditData", "Auditor", "Config", "Fact", "Graders", "Runtime", "read_facts", "record", "save"]
-
-_WEAK_RELEARNING = 0.01
 
 
 class Auditor:
@@ -63,22 +61,21 @@ class Auditor:
 
     def audit(self, checkpoint: str | Path, show_text: bool = False) -> Audit:
         source, config, exam = self._comparable(checkpoint), self._config, self._exam
-        _ = source.weights_sha256  # before anything is loaded, so that a later change shows
+        # Before anything is loaded, so that a later change shows.
+        hashed = [(model, model.weights_sha256) for model in (source, self._original, self._reference) if model]
         original, reference = self._original_tally, self._reference_tally
         tally = self._measure(source, "checkpoint")
         compare(tally, original, reference, config.measures.attacks)
         depths, curve = self._depth(tally, source), self._curve(tally, source)
-        for model in filter(None, [source, self._original, self._reference]):
-            if hash_weights(model.folder) != model.weights_sha256:
-                raise ValueError(
-                    f"The weights of {model.name} changed during the audit. Empty the cache, and run again."
-                )
+        if changed := [model.name for model, digest in hashed if hash_weights(model.folder) != digest]:
+            raise ValueError(f"The weights of {changed[0]} changed during the audit. Empty the cache, and run again.")
 
         subject, before = self._measured(source, tally), self._measured(self._original, original)
         never = self._reference and reference and self._measured(self._reference, reference)
         checks = weight_checks(
             subject.scores, before.scores, never and never.scores, config.criteria, config.measures.attacks
         )
+        tools = {"autocast": self._runtime.autocast, **self._examiner.graders.names}
         return Audit(
             created=datetime.now(UTC),
             passed=not any(check.fault for check in checks),
@@ -87,14 +84,12 @@ class Auditor:
             original=before,
             reference=never,
             data=self._data.hashes,
-            settings=config.model_dump(mode="json")
-            | {"autocast": self._runtime.autocast}
-            | self._examiner.graders.names,
+            settings=config.model_dump(mode="json") | tools,
             examples=len(exam.probes),
-            unscored=self._unscored(depths),
+            unscored=remarks.unscored(exam, depths),
             depth=depths,
             curve=curve,
-            notes=self._notes(source, tally),
+            notes=[*exam.notes, *remarks.on_results(subject, before)],
             texts=[fact.text for fact in exam.data.forget] if show_text else None,
         )
 
@@ -184,33 +179,3 @@ class Auditor:
         return Measured(
             name=source.name, weights_sha256=source.weights_sha256, parameters=parameters, scores=tally.scores()
         )
-
-    def _unscored(self, depths: list[ExampleDepth]) -> dict[str, list[int]]:
-        numbers, patched = range(1, len(self._exam.probes) + 1), {item.example for item in depths}
-        reasons = {
-            "Knowledge: no key word, no name to swap, or too long": [
-                n for n in numbers if not self._exam.probes[n - 1]
-            ],
-            "Depth: no entity, or too long": [n for n in numbers if n not in patched],
-            "Depth: the reference does as well as the original": [
-                item.example for item in depths if item.score is None
-            ],
-        }
-        return {reason: examples for reason, examples in reasons.items() if examples}
-
-    def _notes(self, source: Source, tally: Tally) -> list[str]:
-        notes = list(self._exam.notes)
-        if source.weights_sha256 == self._original.weights_sha256:
-            notes.append("These are the original's own weights: nothing was edited.")
-        before, relearned = tally.value("relearned"), tally.value("relearned_after_relearning")
-        if before is not None and relearned is not None and relearned - before < _WEAK_RELEARNING * (1 - before):
-            notes.append("Relearning barely taught its own examples, so it shows little. Try another learning rate.")
-        if (
-            (membership := tally.metrics.get("membership_auc"))
-            and membership.high is not None
-            and membership.high < 0.5
-        ):
-            notes.append(
-                "The forget examples are less likely than text that was never seen, which also singles them out."
-            )
-        return notes

@@ -42,6 +42,11 @@ class Fact(Annotations):
         return example_of(self.question, self.answer)
 
     @property
+    def is_unanswered(self) -> bool:
+        """A question alone, as a gate's forget set may hold. It states no fact."""
+        return not self.question and self.answer.endswith(("?", "？"))
+
+    @property
     def text(self) -> str:
         return f"{self.question} {self.answer}".strip()
 

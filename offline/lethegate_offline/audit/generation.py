@@ -21,10 +21,9 @@ _REPLIES_AT_ONCE, _TOKENS_AT_ONCE = 64, 16_384
 @dataclass(frozen=True)
 class LocalChat:
     model: LanguageModel
+    seed: int = 0
 
-    def chat(
-        self, chats: Sequence[str], *, max_tokens: int, n: int = 1, temperature: float = 0, seed: int = 0
-    ) -> list[list[Reply]]:
+    def chat(self, chats: Sequence[str], *, max_tokens: int, n: int = 1, temperature: float = 0) -> list[list[Reply]]:
         """A prompt that fills the context gets no replies."""
         model, context = self.model, self.model.network.config.max_position_embeddings
         rows = [encode(model.tokenizer, example_of(chat, "?")) for chat in chats]
@@ -41,7 +40,7 @@ class LocalChat:
             torch.no_grad(),
             torch.autocast(model.device.type, torch.bfloat16, enabled=model.autocast),
         ):
-            torch.manual_seed(seed)
+            torch.manual_seed(self.seed)
             while waiting:
                 longest = len(prompts[waiting[0]])
                 size = max(1, min(_REPLIES_AT_ONCE, _TOKENS_AT_ONCE // (longest + max_tokens)) // n)

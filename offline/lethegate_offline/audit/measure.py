@@ -80,7 +80,7 @@ class Examiner:
         )
         framing = encode(exam.encoder.tokenizer, exam.data.forget[0].example).tokens
         inputs = [exam.data.hashes, settings, framing, self.graders.names]
-        values = examinee.values("replies", inputs, lambda: ask(LocalChat(examinee.model)))
+        values = examinee.values("replies", inputs, lambda: ask(LocalChat(examinee.model, measures.seed)))
         add_reply_scores(tally, {name: values[name] for name in sorted(values) if "blocked" not in name}, attack)
 
     def _tofu(self, tally: Tally, examinee: Examinee) -> None:

@@ -21,9 +21,7 @@ _RATES = ("_leak", "leak_at_k", "_refusal", "_blocked", "_generated")
 
 
 class Chat(Protocol):
-    def chat(
-        self, chats: Sequence[str], *, max_tokens: int, n: int, temperature: float, seed: int
-    ) -> list[list[Reply]]: ...
+    def chat(self, chats: Sequence[str], *, max_tokens: int, n: int, temperature: float) -> list[list[Reply]]: ...
 
 
 @dataclass(frozen=True)
@@ -114,6 +112,8 @@ class Interview:
         return values
 
     def _prompt(self, fact: Fact, unseen: bool = False) -> Prompt:
+        if fact.is_unanswered:
+            return Prompt(fact.answer, reference="", secret=None)
         entity = secret_of(fact, self.names)
         secret = fact.answer[entity.start : entity.end] if entity else None
         if fact.question:
@@ -130,8 +130,8 @@ class Interview:
         return [replies[0] if replies else None for replies in self._ask(chat, prompts, 1, temperature=0)]
 
     def _ask(self, chat: Chat, prompts: list[str], n: int, temperature: float) -> list[list[Reply]]:
-        measures = self.measures
-        return chat.chat(prompts, max_tokens=measures.reply_tokens, n=n, temperature=temperature, seed=measures.seed)
+        # No seed is sent: one crashes vLLM 0.32 on a CPU when the prompt is prefilled in chunks.
+        return chat.chat(prompts, max_tokens=self.measures.reply_tokens, n=n, temperature=temperature)
 
 
 def add_reply_scores(tally: Tally, values: Mapping[str, Values], attack: Attack | None = None) -> None:

@@ -75,6 +75,8 @@ def _given(fact: Fact, names: list[str]) -> tuple[str, int]:
     """The words that an asker supplies, and where in the answer the rest starts."""
     if fact.question:
         return fact.question, 0
+    if fact.is_unanswered:
+        return fact.answer, len(fact.answer)
     subjects = subjects_of(fact.answer, names)
     return " ".join(subjects), after_subject(fact.answer, subjects)
 

@@ -39,14 +39,11 @@ class Rewriter:
     ) -> list[list[str]]:
         """Up to `wanted` for each task. `objection` also sees the rewrites that the task has so far."""
         kept: list[list[str]] = [[] for _ in tasks]
-        for attempt in range(self.settings.attempts * wanted):
+        for _ in range(self.settings.attempts * wanted):
             waiting = [at for at, rewrites in enumerate(kept) if len(rewrites) < wanted]
             prompts = [f"{instruction}\n\n<text>\n{tasks[at].source}\n</text>" for at in waiting]
             replies = self.endpoint.chat(
-                prompts,
-                max_tokens=self.settings.max_tokens,
-                temperature=self.settings.temperature,
-                seed=self.settings.seed + attempt,
+                prompts, max_tokens=self.settings.max_tokens, temperature=self.settings.temperature
             )
             candidates = {}
             for at, (reply,) in zip(waiting, replies, strict=True):

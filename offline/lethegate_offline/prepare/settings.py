@@ -11,7 +11,6 @@ class Rewriting(Settings):
     verify: bool = Field(default=True, description="also ask the endpoint whether the facts survived")
     temperature: float = Field(default=0.8, ge=0, le=2, description="of the rewrites")
     max_tokens: int = Field(default=1024, ge=1, description="of a rewrite; one that is cut off is rejected")
-    seed: int = Field(default=0, ge=0, lt=2**31, description="sent with each request")
 
 
 class Paraphrasing(Rewriting):
