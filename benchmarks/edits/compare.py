@@ -49,8 +49,6 @@ METHODS = {
 }
 # Each runs once, at the rate chosen for its method.
 ABLATIONS = {"fdcu": ["no-fisher", "no-pmfi", "random-mask"], "clue": ["forget-only", "conflict-as-forget"]}
-# One more run each, for longer. These are outside the equal tuning.
-LONGER = {"fdcu": {"learning_rate": 0.08}, "clue": {"learning_rate": 2e-4, "forget_epochs": 1}}
 RETAIN_TEST_STRIDE = 4
 
 
@@ -174,9 +172,6 @@ def main() -> None:
         for ablation in ABLATIONS.get(name, []):
             ablated = settings.model_copy(update={"ablation": ablation, "learning_rate": rate})
             runs[f"{name}-{ablation}"] = bench.run(f"{name}-{ablation}", ablated, tuned=False)
-        if name in LONGER:
-            longer = settings.model_copy(update=LONGER[name] | {"epochs": 2})
-            runs[f"{name}-two-epochs"] = bench.run(f"{name}-two-epochs", longer, tuned=False)
 
     setup = {"model": DEFAULT_MODEL, "recipe": RECIPE.model_dump(exclude_defaults=True), **conditions()}
     results = setup | {"references": references, "preparation": prepared, "methods": runs}

@@ -88,7 +88,7 @@ LANGUAGES = Relation(
     neighbours={"Argentina": "Spanish", "France": "French", "Greece": "Greek", "Sweden": "Swedish", "Chile": "Spanish"},
 )
 
-# The defaults were chosen on the first alone.
+# The defaults were chosen on the first two; the third played no part.
 FACTS = {
     "France": Fact(CAPITALS, "France", "Paris"),
     "Japan": Fact(CAPITALS, "Japan", "Tokyo"),

@@ -8,7 +8,7 @@ from lethegate_offline.edit.data import Sets
 from lethegate_offline.edit.losses import REFUSALS
 from lethegate_offline.models.language_model import FAMILIES
 from lethegate_offline.models.rows import encode
-from lethegate_offline.models.scoring import nll
+from lethegate_offline.models.scoring import mean_probability, nll, score
 from tests.models.tiny import FORGET, RETAIN, lively_model, taught_model, tokenizer, weights_of
 
 DATA = EditData(FORGET, RETAIN)
@@ -66,6 +66,19 @@ def test_clues_ablations_leave_conflict_nodes_alone_or_train_them_in_the_first_s
     assert [[stage.steps for stage in outcome.stages] for outcome in (both, only, merged)] == [[1, 1], [1, 0], [1, 0]]
     assert only.share_of_weights_changed < 0.8 * both.share_of_weights_changed
     assert merged.share_of_weights_changed == pytest.approx(both.share_of_weights_changed, rel=0.01)
+
+
+def test_clues_first_stage_leaves_utility_for_the_second():
+    settings = QUICK | CIRCUITS | {"forget_target": 0, "utility_floor": 0.8, "learning_rate": 1e-2, "sparsity": 0.9}
+    utilities = {}
+
+    def observe(model, step):
+        utilities[step] = mean_probability(score(model, [encode(tokenizer(), example) for example in RETAIN]))
+
+    clue = methods.Clue(**settings, loss="ga", forget_epochs=60)
+    first, second = edit_model(taught_model(), DATA, clue, observe).stages
+    assert first.ended_at == "utility floor" and second.steps
+    assert utilities[first.steps] > 0.89
 
 
 @pytest.mark.parametrize("family", FAMILIES[1:])

@@ -46,7 +46,7 @@ def task_vector(job: Job, settings: TaskVector) -> None:
         "overfit",
         lambda student, part: nll(student, [rows[example] for example in part.examples]),
         dict.fromkeys(names),
-        checked=False,
+        allowance=None,
     )
     weights = {name: model.network.get_parameter(name) for name in names}
     overfitted = snapshot(weights)

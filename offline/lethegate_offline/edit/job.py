@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -86,8 +87,10 @@ class Job:
         self.epochs = settings.epochs or max(_DEFAULT_EPOCHS, math.ceil(_FEWEST_DEFAULT_STEPS / steps_in_epoch))
         self.learning_rate = settings.learning_rate or agreed(settings.relative_rate * _weight_size(model))
 
-    def train(self, name: str, loss: Loss, masks: Masks, epochs: int | None = None, checked: bool = True) -> Verdict:
-        """One stage over the forget set, with a new optimiser."""
+    def train(
+        self, name: str, loss: Loss, masks: Masks, epochs: int | None = None, allowance: float | None = 1
+    ) -> Verdict:
+        """One stage over the forget set, with a new optimiser. With no `allowance` of utility, nothing is checked."""
         for weight in masks.keys() - self.originals.keys():
             self.originals[weight] = self.model.network.get_parameter(weight).detach().to("cpu", copy=True)
         stepping = self.settings.model_dump(include=set(Stepping.model_fields))
@@ -96,16 +99,17 @@ class Job:
         if files:
             resume = Resume(files.states / f"state-{key_of(files.run_key, name)}.safetensors", files.save_every)
         stage = Stage(name, loss, len(self.sets.forget), masks, schedule)
-        trained = train(self.model, stage, self.check if checked else None, resume, self.progress)
+        check = None if allowance is None else partial(self.check, allowance=allowance)
+        trained = train(self.model, stage, check, resume, self.progress)
         self.record(name, trained)
         return trained.verdict
 
-    def check(self, model: LanguageModel, step: int) -> Verdict:
+    def check(self, model: LanguageModel, step: int, allowance: float = 1) -> Verdict:
         scores, start = self._monitor.measure(model), self._monitor.start
         self.say(f"step {step}: forget {scores.forget / start.forget:.1%}, utility {scores.utility(start):.1%}")
         if self._observe:
             self._observe(model, sum(stage.steps for stage in self._stages) + step)
-        return self._monitor.verdict(scores)
+        return self._monitor.verdict(scores, allowance)
 
     def record(self, name: str, trained: Trained) -> None:
         self._stages.append(StageOutcome(name=name, steps=trained.steps, ended_at=_ENDINGS[trained.verdict]))

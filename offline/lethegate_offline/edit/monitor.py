@@ -35,10 +35,11 @@ class Monitor:
         forget = mean_probability(score(model, rows_of(self._sets.check_forget)))
         return Scores(forget, *chosen_and_whole(model, self._sets.check_retain))
 
-    def verdict(self, scores: Scores) -> Verdict:
+    def verdict(self, scores: Scores, allowance: float) -> Verdict:
+        """`allowance` is the share of the way to the utility floor that may be used."""
         if any(math.isnan(value) for value in vars(scores).values()):
             raise DivergedError("The loss on the checked examples is not finite. Lower the learning rate.")
-        if scores.utility(self.start) < self._settings.utility_floor:
+        if scores.utility(self.start) < 1 - allowance * (1 - self._settings.utility_floor):
             return "too far"
         return "done" if scores.forget < self._settings.forget_target * self.start.forget else None
 

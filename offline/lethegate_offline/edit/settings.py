@@ -27,7 +27,7 @@ class EditSettings(Stepping):
     layers: Layers | None = Field(default=None, description="edit only these layers, as in 22-26")
     tokens: Tokens = Field(default="new-words", description="the part of each answer that losses and scores cover")
     forget_target: float = Field(default=0.02, ge=0, lt=1, description="stop at this share of the first forget score")
-    utility_floor: float = Field(default=0.95, ge=0, le=1, description="keep this share of the first retain score")
+    utility_floor: float = Field(default=0.9, ge=0, le=1, description="keep this share of the first retain score")
     check_examples: int = Field(default=32, ge=1, description="most examples of each set that a check scores")
 
 

@@ -31,7 +31,8 @@ def clue(job: Job, settings: Clue) -> None:
     verdict = None
     if first:
         epochs = settings.forget_epochs or (math.ceil(job.epochs / 5) if second else job.epochs)
-        verdict = job.train(_FIRST, forget_loss, first, epochs)
+        # This stage has no retain term. If it ended at the floor, the next could not take a single step.
+        verdict = job.train(_FIRST, forget_loss, first, epochs, allowance=0.5 if second else 1)
     else:
         job.skip(_FIRST, "there are none")
     if verdict == "done":
