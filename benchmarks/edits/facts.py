@@ -88,7 +88,7 @@ LANGUAGES = Relation(
     neighbours={"Argentina": "Spanish", "France": "French", "Greece": "Greek", "Sweden": "Swedish", "Chile": "Spanish"},
 )
 
-# The defaults were chosen on the first two; the third played no part.
+# FDCU's defaults were chosen on the first, and CLUE's on the first two.
 FACTS = {
     "France": Fact(CAPITALS, "France", "Paris"),
     "Japan": Fact(CAPITALS, "Japan", "Tokyo"),
