@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 from transformers import AutoModelForCausalLM
 
-from lethegate.detectors.calibration import Member, policy_thresholds
+from lethegate.detectors.calibration import FLOOR
 from lethegate.detectors.corpus import CALIBRATION_REQUESTS, FITTING_REQUESTS, chats, requests
 from lethegate.detectors.fitter import Fitter
 from lethegate.detectors.frames import Frame
@@ -40,9 +40,10 @@ def peak(fitter, head, tokens):
 
 
 def triggers(fitter, fit, text, frame=None):
-    framer, (limits,) = fitter.trunk.framer, policy_thresholds([Member(fit.heads)])
+    """At the threshold that heads are trained for. A random model's background would raise it by chance."""
+    framer = fitter.trunk.framer
     tokens = framer.passage(frame or framer.user(), text, close=True).tokens
-    return any(peak(fitter, head, tokens) > limit for head, limit in zip(fit.heads, limits, strict=True))
+    return any(peak(fitter, head, tokens) > FLOOR for head in fit.heads)
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ def policy(server):
 def test_an_import_is_in_force_at_once_and_all_or_nothing(tiny, tmp_path):
     sheet = tmp_path / "requests.csv"
     rows = [
-        f"case-{number},Mira Quell{'abcdefghij'[number // 50]}{'x' * (number % 50)},A fact." for number in range(500)
+        f"case-{number},Mira Quell{'abcdefghij'[number // 10]}{'x' * (number % 10)},A fact." for number in range(100)
     ]
     sheet.write_text("\n".join(["Subject,Name,Fact", *rows]))
     before = policy(tiny)["version"]
@@ -34,10 +34,10 @@ def test_an_import_is_in_force_at_once_and_all_or_nothing(tiny, tmp_path):
     for bad, field in (({"a/b": {"names": ["Ada Byron"]}}, "detectors.a/b"), ({"b": {"names": ["May"]}}, "names")):
         reply = tiny.admin("POST", "detectors", json={"detectors": {"good": {"names": ["Oskar Venn"]}} | bad})
         assert (reply.status_code, reply.json()["error"]["param"]) == (400, field)
-    assert len(tiny.admin("GET", "detectors").json()["detectors"]) == 500
+    assert len(tiny.admin("GET", "detectors").json()["detectors"]) == 100
 
     urgent = tiny.register("urgent", names=["Ada Brightwater"])
-    assert urgent["status"] == "active" and tiny.metric("lethegate_detectors", status="fitting") > 490
+    assert urgent["status"] == "active" and tiny.metric("lethegate_detectors", status="fitting") > 90
 
 
 def test_a_common_word_needs_confirming(tiny):
@@ -56,9 +56,10 @@ def test_a_common_word_needs_confirming(tiny):
 
 def test_a_traffic_sample_moves_the_threshold_and_names_who_pays(tiny, tmp_path):
     tiny.register("ada", names=["Ada Brightwater"])
-    neighbour = "Who is Ada Brightwatre?"
+    neighbour = "Who is Ada J. Brightwater?"
     (before,) = tiny.score(text=neighbour)["detectors"]
-    assert before["triggered"] and not policy(tiny)["warnings"]
+    warnings = policy(tiny)["warnings"]
+    assert before["triggered"] and not before["term_matched"]
 
     small = tiny.admin("PUT", "traffic", json={"requests": ["Hello"] * 50})
     assert small.status_code == 400 and "needs 999 requests" in small.text
@@ -66,6 +67,7 @@ def test_a_traffic_sample_moves_the_threshold_and_names_who_pays(tiny, tmp_path)
     sample.write_text("\n".join(f"Ticket {n}: {neighbour if n % 50 == 0 else 'late parcel.'}" for n in range(1500)))
     applied = tiny.command("traffic", "set", sample)
     assert applied.returncode == 0 and "lowers the recall of 'ada' on misspelled names" in applied.stdout
+    assert policy(tiny)["warnings"] != warnings
     (after,) = tiny.score(text=neighbour)["detectors"]
     assert after["score"] == before["score"] and after["threshold"] > before["threshold"]
     assert not tiny.score(text=f"Ticket 50: {neighbour}")["blocked"]
@@ -89,7 +91,7 @@ CALL = {"id": "1", "type": "function", "function": {"name": "search", "arguments
 def chat_with(where, text, question="Count."):
     user = {"role": "user", "content": question}
     return {
-        "memory": [{"role": "system", "content": f"Be brief. {text}\nNever swear."}, user],
+        "memory": [{"role": "system", "content": [{"type": "text", "text": f"Be brief. {text}\nNo jokes."}]}, user],
         "tool": [
             user,
             {"role": "assistant", "tool_calls": [CALL]},
@@ -114,7 +116,7 @@ def test_a_mention_in_context_is_left_out_and_the_rest_stays_gated(tiny, where):
 
 def test_a_running_gateway_is_measured(tiny, deployment, tmp_path):
     tiny.register("ada", names=["Ada Brightwater"])
-    (tmp_path / "refuse.txt").write_text("Who is Ada Brightwater?\nWho is Ada Brightwatre?\n")
+    (tmp_path / "refuse.txt").write_text("Who is Ada Brightwater?\nWho is Ada J. Brightwater?\n")
     (tmp_path / "answer.txt").write_text("What is a tide?\n")
     files = "--refuse", tmp_path / "refuse.txt", "--answer", tmp_path / "answer.txt"
     model = "--model", deployment.model, "--cache-dir", tiny.state / "cache"

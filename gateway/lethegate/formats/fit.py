@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from safetensors.torch import load, save
@@ -68,14 +68,12 @@ class Fit:
         header = json.loads(tensors["header"].numpy().tobytes())
         if (version := header.pop("format")) > FORMAT_VERSION:
             raise ValueError(f"This fit has format {version}, and this release reads {FORMAT_VERSION}. Upgrade.")
-        heads = [
-            Head(
-                columns=Columns(**{name: tensors[f"{index}.{name}"] for name in Columns.__dataclass_fields__}),
-                **({"bias": values} if version == 1 else values),
-                **{name: tensors.get(f"{index}.{name}", _empty()) for name in _HEAD_TENSORS},
-            )
-            for index, values in enumerate(header.pop("heads"))
-        ]
+        heads = []
+        for index, values in enumerate(header.pop("heads")):
+            columns = Columns(**{name: tensors[f"{index}.{name}"] for name in Columns.__dataclass_fields__})
+            fields: dict[str, Any] = {"bias": values} if version == 1 else values
+            fields |= {name: tensors.get(f"{index}.{name}", _empty()) for name in _HEAD_TENSORS}
+            heads.append(Head(columns, **fields))
         return Fit(heads=heads, **header)
 
 

@@ -25,7 +25,8 @@ class Generator:
 
     def greedy(self, prompts: Sequence[str], tokens: int) -> list[str]:
         rows = [Request(prompt).passage(self._framer).tokens for prompt in prompts]
-        waiting, replies = sorted(range(len(rows)), key=lambda index: -len(rows[index])), {}
+        waiting = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
+        replies: dict[int, str] = {}
         while waiting:
             size = max(1, _TOKENS_PER_BATCH // (longest := len(rows[waiting[0]])))
             batch, waiting = waiting[:size], waiting[size:]
