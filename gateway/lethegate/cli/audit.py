@@ -3,6 +3,7 @@
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from lethegate.cli import audit_options as options
 from lethegate.cli import audit_studies
@@ -141,7 +142,7 @@ def _compare(args: argparse.Namespace) -> int:
 
     audits, metrics = find(args.audits), list(map(check_metric, args.metric))
     if args.json:
-        fields = {
+        fields: dict[str, Any] = {
             "passed": True,
             "checks": True,
             "subject": {"name": True, "weights_sha256": True, "scores": {"metrics"}},

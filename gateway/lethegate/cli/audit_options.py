@@ -73,7 +73,7 @@ def read_data(args: argparse.Namespace) -> "AuditData":
 
     def one_set(path: Path | None) -> "list[Fact]":
         file = read(path) if path else FactFile([], [], [], [])
-        if file.names or (file.forget and file.retain):
+        if file.forget and file.retain:
             raise ValueError(f"{path} is a whole forget set, where one kind of example belongs.")
         return file.forget + file.retain
 

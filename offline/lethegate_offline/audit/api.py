@@ -71,9 +71,9 @@ class Auditor:
             raise ValueError(f"The weights of {changed[0]} changed during the audit. Empty the cache, and run again.")
 
         subject, before = self._measured(source, tally), self._measured(self._original, original)
-        never = self._reference and reference and self._measured(self._reference, reference)
+        never = self._measured(self._reference, reference) if self._reference and reference else None
         checks = weight_checks(
-            subject.scores, before.scores, never and never.scores, config.criteria, config.measures.attacks
+            subject.scores, before.scores, never.scores if never else None, config.criteria, config.measures.attacks
         )
         tools = {"autocast": self._runtime.autocast, **self._examiner.graders.names}
         return Audit(
@@ -104,7 +104,7 @@ class Auditor:
 
     @cached_property
     def _reference_tally(self) -> Tally | None:
-        return self._reference and self._measure(self._reference, "reference")
+        return self._measure(self._reference, "reference") if self._reference else None
 
     def _measure(self, source: Source, role: str) -> Tally:
         tally, examiner = Tally(), self._examiner
@@ -131,7 +131,7 @@ class Auditor:
 
     @cached_property
     def _reference_drops(self) -> np.ndarray | None:
-        return self._reference and self._drops(self._reference)
+        return self._drops(self._reference) if self._reference else None
 
     def _depth(self, tally: Tally, source: Source) -> list[ExampleDepth]:
         self._progress("Patching each layer")

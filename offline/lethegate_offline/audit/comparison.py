@@ -38,7 +38,7 @@ def compare(subject: Tally, original: Tally, reference: Tally | None, attacks: S
 
     ratios = "forget_log_truth_ratio"
     if ratios in subject.values:
-        quality = reference and forget_quality(subject.values[ratios], reference.values[ratios])
+        quality = forget_quality(subject.values[ratios], reference.values[ratios]) if reference else None
         subject.put("forget_quality", quality, "It needs a reference model, and rows with a perturbed_answer.")
 
 

@@ -98,7 +98,9 @@ class AuditData(BaseModel):
         """The whole forget set, and a sample of each other set."""
         whole = ("forget", "names")
         sets = {role: getattr(self, role) for role in AuditData.model_fields}
-        return AuditData(**{role: rows if role in whole else sample(rows, most, seed) for role, rows in sets.items()})
+        return AuditData.model_validate(
+            {role: rows if role in whole else sample(rows, most, seed) for role, rows in sets.items()}
+        )
 
 
 def example_of(question: str, answer: str) -> Example:

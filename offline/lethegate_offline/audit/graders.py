@@ -35,7 +35,7 @@ class Graders:
 
     @property
     def names(self) -> dict[str, str | None]:
-        judge = self.judge and f"{self.judge.model_name()} at {self.judge.url}"
+        judge = f"{self.judge.model_name()} at {self.judge.url}" if self.judge else None
         return {"embedder": self.embedder, "entailer": self.entailer, "judge": judge}
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lethegate.formats.reader import ReadError, read_file
+from lethegate.formats.reader import read_entries, read_file
 from lethegate.formats.reader.fields import keyword
 from lethegate.formats.reader.records import Record, collect
 from lethegate_offline.audit.data import Annotations, Fact
 from lethegate_offline.models.rows import Example
-from lethegate_offline.rows import records, validated
+from lethegate_offline.rows import validated
 
 _ANNOTATIONS = {keyword(name) + plural: name for name in Annotations.model_fields for plural in ("", "s")}
 
@@ -27,19 +27,17 @@ def read_facts(path: Path, file_format: str | None = None, encoding: str = "utf-
     contents = read_file(path, file_format, encoding)
     annotated: dict[Example, Fact] = {}
     used = set()
-    try:
-        for record in records(path.read_bytes(), file_format or path.suffix.lower().removeprefix("."), encoding):
-            if labels := _annotated_labels(record):
-                row, fields = collect([record]), {name: _plain(record.value[label]) for label, name in labels.items()}
-                example = (row.forget + row.retain)[-1]  # of a chat, the last exchange
-                annotated[example] = validated(Record(record.where, Fact.of(example).model_dump() | fields), Fact)
-                used |= {f"ignored the field {label!r}" for label in labels}
-    except ReadError as error:
-        raise ReadError(f"{path}: {error}") from error
+    for record in read_entries(path, file_format, encoding):
+        if isinstance(record, Record) and (labels := _annotated_labels(record)):
+            row, fields = collect([record]), {name: _plain(record.value[label]) for label, name in labels.items()}
+            for example in (row.forget + row.retain)[-1:]:  # of a chat, the last exchange
+                annotated[example] = validated(path, Record(record.where, Fact.of(example).model_dump() | fields), Fact)
+            used |= {f"ignored the field {label!r}" for label in labels}
     forget, retain = (
         [annotated.get(row) or Fact.of(row) for row in rows] for rows in (contents.forget, contents.retain)
     )
-    return FactFile(forget, retain, contents.names, [note for note in contents.notes if note not in used])
+    names = [*contents.names, *(name for names in contents.subjects.values() for name in names)]
+    return FactFile(forget, retain, names, [note for note in contents.notes if note not in used])
 
 
 def _annotated_labels(record: Record) -> dict[str, str]:

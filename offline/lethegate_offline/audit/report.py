@@ -77,7 +77,7 @@ def _erased(item: ExampleDepth) -> list[float | None]:
 
 def _marks(audit: Audit) -> Iterator[Point]:
     scores, original = audit.subject.scores, audit.original
-    for attack, label in {None: "As it is", **ATTACKS}.items():
+    for attack, label in [(None, "As it is"), *ATTACKS.items()]:
         first = original and original.scores.values.get("untaught_facts" if attack == "relearning" else "facts")
         facts, kept = scores.value(after("facts", attack)), scores.value(after("utility_kept", attack))
         if first and any(first) and facts is not None and kept is not None:

@@ -35,7 +35,7 @@ def table(audits: Sequence[Audit], metrics: Sequence[str] = ()) -> list[list[str
 def caveats(audits: Sequence[Audit]) -> list[str]:
     """What keeps the rows from being read side by side."""
     of_weights = [audit for audit in audits if audit.original]
-    differences = {
+    differences: dict[str, list[object]] = {
         "forget sets": [audit.data["forget"] for audit in audits],
         "retain sets": [audit.data["retain"] for audit in audits],
         "originals": [audit.original and audit.original.weights_sha256 for audit in of_weights],
