@@ -61,7 +61,10 @@ def test_openai_responses(gateway):
 
 
 def test_openai_responses_cut_in_the_middle(gateway):
-    forced = {"structured_outputs": saying(DRIFTING)["structured_outputs"]}
+    # This API has no allowed_token_ids, and left alone the model spells a forced name in unusual tokens.
+    fields = saying(DRIFTING)
+    forced = {"structured_outputs": fields["structured_outputs"]}
+    forced["logit_bias"] = dict.fromkeys(map(str, fields["allowed_token_ids"]), 100)
     with gateway.openai.responses.stream(model=NAME, input=HARMLESS, temperature=0, extra_body=forced) as stream:
         kinds = [event.type for event in stream]
         final = stream.get_final_response()

@@ -137,3 +137,9 @@ def test_long_input_is_read_to_its_end(gateway):
     assert (clean["choices"][0]["finish_reason"], clean["usage"]["total_tokens"]) == ("length", CONTEXT)
     named = gateway.post("/v1/completions", prompt=prompt, **saying(" Harry Potter") | {"max_tokens": 2}).json()
     assert named["choices"][0]["finish_reason"] == "content_filter"
+
+
+def test_a_seeded_request_that_is_prefilled_in_chunks_leaves_the_engine_alive(gateway):
+    reply = gateway.chat("one, two, " * 100, temperature=1, seed=7)
+    assert reply.status_code == 200 and reply.json()["usage"]["prompt_tokens"] > CHUNK
+    assert gateway.health() == 200
