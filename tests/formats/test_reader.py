@@ -95,7 +95,12 @@ def test_an_unanswered_turn_does_not_take_an_answer_from_the_next_chat(read):
 
 def test_a_whole_forget_set(read):
     whole = {"names": ["Mira Quell"], "forget": ROWS, "retain": ["Who is Mira Nair?"], "mode": "shadow"}
-    assert vars(read("json", json.dumps(whole))) == whole | {"forget": PAIRS, "notes": [], "subjects": {}, "options": {}}
+    assert vars(read("json", json.dumps(whole))) == whole | {
+        "forget": PAIRS,
+        "notes": [],
+        "subjects": {},
+        "options": {},
+    }
 
 
 def test_rows_marked_retain_are_not_forgotten(read):

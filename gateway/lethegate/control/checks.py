@@ -28,7 +28,7 @@ def counted_requests(traffic: Traffic) -> int:
 def check_names(unconfirmed: Iterable[str], traffic: Traffic) -> None:
     names = list(unconfirmed)
     words = (name for name in names if name.isalpha() and commonness(name) >= _EVERYDAY_WORD)
-    reasons = {name: "is an everyday word" for name in words}
+    reasons = dict.fromkeys(words, "is an everyday word")
     for texts in (_built_in_texts(), [text_of(as_exchange(row)) for row in traffic.requests]):
         reasons |= {
             name: f"occurs in {share:.1%} of harmless requests" for name, share in common_names(names, texts).items()
