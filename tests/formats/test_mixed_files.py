@@ -2,6 +2,7 @@
 
 import json
 
+import openpyxl
 import pytest
 
 from lethegate.detectors.mixed import one_set, set_per_subject
@@ -40,6 +41,14 @@ def test_a_case_number_is_the_id_and_never_a_name(read):
     )
     assert summary(contents) == {"R-7": (["Mira Quell", "M. Quell", "Mimi Q"], ["A vet."], ["Films?"])}
     assert one_set(contents).forget == [Exchange(prompt="A vet.", subject="Mira Quell")]
+
+
+def test_a_workbook_with_aliases_on_lines_of_their_own(tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in (["Requests, 2026"], [], ["Subject", "Names", "Fact"], [4711, "Mira Quell\nMimi Quell", "A vet."]):
+        workbook.active.append(row)
+    workbook.save(tmp_path / "set.xlsx")
+    assert summary(read_file(tmp_path / "set.xlsx")) == {"4711": (["Mira Quell", "Mimi Quell"], ["A vet."], [])}
 
 
 def test_a_sheet_of_names_alone(read):
@@ -84,7 +93,13 @@ def test_the_name_on_a_chat_turn_is_its_speaker(read):
 
 
 @pytest.mark.parametrize(
-    "cell,message", [('"Quell, Mira"', "line 2: the name 'Quell, Mira' holds a comma"), ("--", "line 2: A name")]
+    "cell,message",
+    [
+        ('"Quell, Mira"', "line 2: the name 'Quell, Mira' holds a comma"),
+        ("--", "line 2: A name"),
+        ('"Mira\nQuell"', "may be inside one name"),
+        ("<b>Mira</b>", "holds HTML"),
+    ],
 )
 def test_a_name_that_would_never_match_is_refused(read, cell, message):
     with pytest.raises(ReadError, match=message):

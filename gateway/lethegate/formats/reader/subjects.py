@@ -8,16 +8,21 @@ from lethegate.formats.spelling import normalise
 
 _BETWEEN_NAMES = re.compile(r"[;|\n]")
 _AMBIGUOUS_COMMA = re.compile(r",(?! ?(?:Jr|Sr|Inc|Ltd|LLC|I+)\b)")
+_MARKUP = re.compile(r"<[^<>]+>|&(?:nbsp|amp|#\d+)")
 _EXAMPLES_OF_A_TOPIC = 20
 
 
 def split_names(cell: Any) -> list[str]:
-    """Raises ValueError where a comma could either separate two names or invert one."""
+    """Raises ValueError where the cell can be read in two ways, or would never match."""
     if isinstance(cell, list):
         return [str(name).strip() for name in cell]
     names = [name.strip() for name in _BETWEEN_NAMES.split(str(cell).replace("\xa0", " ")) if name.strip()]
     if unclear := next(filter(_AMBIGUOUS_COMMA.search, names), None):
         raise ValueError(f"the name {unclear!r} holds a comma. Write each name as it is said, with ';' between them")
+    if "\n" in str(cell).strip() and any(" " not in name for name in names):
+        raise ValueError(f"a line break in {cell!r} may be inside one name. Put ';' between names instead")
+    if marked := next(filter(_MARKUP.search, names), None):
+        raise ValueError(f"the name {marked!r} holds HTML, and would never match")
     return names
 
 
