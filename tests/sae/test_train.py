@@ -34,7 +34,7 @@ def test_a_trained_sae_loads_in_sae_lens_and_serves_in_a_head(model, tmp_path, c
     assert sae_lens.SAE.load_from_disk(out).cfg.architecture() == "jumprelu"
 
     sae, layer = choose_tap(model, 3, WIDTH, str(out), None)
-    fitter = Fitter(FitSetup(model, layer, tmp_path / "cache", sae))
+    fitter = Fitter(FitSetup(model, layer, tmp_path / "cache", sae, directions=False))
     (head,) = fitter.fit(ForgetSet(names=["Mira Quell"]), lambda *_: None).heads
     from_sae = head.latents >= 0
     assert layer == 1 and from_sae.any() and len(head.columns) <= 128 and (head.held_out_peaks > 0).all()
