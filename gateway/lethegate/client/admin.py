@@ -8,8 +8,19 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from lethegate.formats.admin import MAX_ID_CHARACTERS, Detector, DetectorList, Import, PolicyStatus, Score, ScoreRequest
-from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.admin import (
+    MAX_ID_CHARACTERS,
+    Detector,
+    DetectorList,
+    Import,
+    ModeChange,
+    PolicyStatus,
+    Score,
+    ScoreRequest,
+)
+from lethegate.formats.checkpoints import Activation, Checkpoint, CheckpointList, NewCheckpoint, ReplicaList, Swap
+from lethegate.formats.forget_set import ForgetSet, Mode
+from lethegate.formats.history import History, NewNote, Note, Purge, PurgeRequest, Subject, SubjectList
 from lethegate.formats.traffic import Traffic
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -68,6 +79,10 @@ class AdminClient:
     def delete_detector(self, detector_id: str) -> None:
         self._send("DELETE", _path(detector_id))
 
+    def set_mode(self, detector_id: str, mode: Mode) -> Detector:
+        """A new version with the same heads."""
+        return self._parse(Detector, self._send("PATCH", _path(detector_id), ModeChange(mode=mode)))
+
     def score(self, request: ScoreRequest) -> Score:
         return self._parse(Score, self._send("POST", "score", request))
 
@@ -83,6 +98,57 @@ class AdminClient:
 
     def delete_traffic(self) -> PolicyStatus:
         return self._parse(PolicyStatus, self._send("DELETE", "traffic"))
+
+    def add_checkpoint(self, source: str) -> Checkpoint:
+        """Verifies the files. Adding the same weights again takes in their newer audits."""
+        return self._parse(Checkpoint, self._send("POST", "checkpoints", NewCheckpoint(source=source)))
+
+    def list_checkpoints(self) -> CheckpointList:
+        return self._parse(CheckpointList, self._send("GET", "checkpoints"))
+
+    def activate_checkpoint(self, checkpoint_id: str, override: str | None = None) -> Swap:
+        """Returns once the swap is accepted; it goes on in the server."""
+        path = f"{_path(checkpoint_id, 'checkpoints')}/activate"
+        return self._parse(Swap, self._send("POST", path, Activation(override=override)))
+
+    def roll_back(self, override: str | None = None) -> Swap:
+        return self._parse(Swap, self._send("POST", "rollback", Activation(override=override)))
+
+    def get_swap(self, number: int) -> Swap:
+        return self._parse(Swap, self._send("GET", f"swaps/{number}"))
+
+    def list_replicas(self) -> ReplicaList:
+        return self._parse(ReplicaList, self._send("GET", "replicas"))
+
+    def list_subjects(self) -> SubjectList:
+        return self._parse(SubjectList, self._send("GET", "subjects"))
+
+    def get_subject(self, subject: str) -> Subject:
+        """Here and below, `subject` is a detector's id, or its key, which outlives the detector."""
+        return self._parse(Subject, self._send("GET", _path(subject, "subjects")))
+
+    def get_history(self, subject: str | None = None) -> History:
+        """A subject's events with every swap since its first, or the newest 1,000 of all."""
+        path = "history" if subject is None else f"{_path(subject, 'subjects')}/history"
+        return self._parse(History, self._send("GET", path))
+
+    def add_note(self, subject: str, action: Note) -> None:
+        self._send("POST", f"{_path(subject, 'subjects')}/history", NewNote(action=action))
+
+    def get_forget_set(self, subject: str) -> ForgetSet:
+        """The newest version. HTTP 410 once it is purged or deleted."""
+        return self._parse(ForgetSet, self._send("GET", f"{_path(subject, 'subjects')}/forget-set"))
+
+    def purge(self, subject: str, confirm: bool = False) -> Purge:
+        path = f"{_path(subject, 'subjects')}/purge"
+        return self._parse(Purge, self._send("POST", path, PurgeRequest(confirm=confirm)))
+
+    def wait_for_swap(self, swap: Swap) -> Swap:
+        """The swap once it is done or has failed."""
+        while swap.status in ("preparing", "rolling"):
+            time.sleep(_POLL_SECONDS)
+            swap = self.get_swap(swap.number)
+        return swap
 
     def wait_for_calibration(self) -> PolicyStatus:
         while (status := self.get_policy()).recalibrating:
@@ -134,7 +200,7 @@ def check_detector_id(detector_id: str) -> None:
         raise AdminError(f"An id should be 1 to {MAX_ID_CHARACTERS} printable characters, with no '/'.")
 
 
-def _path(detector_id: str) -> str:
+def _path(detector_id: str, collection: str = "detectors") -> str:
     check_detector_id(detector_id)
     # Left as they are, "." and ".." would be resolved as path segments.
-    return "detectors/" + quote(detector_id, safe="").replace(".", "%2E")
+    return f"{collection}/" + quote(detector_id, safe="").replace(".", "%2E")

@@ -39,6 +39,7 @@ class Detector(BaseModel):
     examples: int
     false_refusals: int = Field(default=0, description="How many have been reported against it.")
     topic_budget: float | None = None
+    purged: bool = Field(default=False, description="Its examples are gone; its heads and names stay in force.")
     version: int
     active_version: int | None = Field(description="The version whose heads are in force.")
     progress: Progress | None = None
@@ -47,6 +48,12 @@ class Detector(BaseModel):
     warnings: list[str] = []
     updated_at: datetime
     notice: str = BLOCKED_IS_NOT_ERASED
+
+
+class ModeChange(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    mode: Mode
 
 
 class DetectorList(BaseModel):

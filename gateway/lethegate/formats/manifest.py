@@ -29,6 +29,7 @@ class AuditResult(_Record):
     weights_sha256: Sha256  # of the weights that were audited
     report_sha256: Sha256
     scores: dict[str, float | None] = {}
+    forget_set_ids: list[str] = []  # whom it examined; none named means the subjects of the edit itself
 
 
 class Manifest(_Record):

@@ -25,7 +25,7 @@ from lethegate.server.settings import Settings
 async def build(args: Namespace, key: str, link: EngineLink, registry: Registry, jobs: Jobs) -> FastAPI:
     discreet, remove_mentions = args.refusal_style == "discreet", args.context_mentions == "remove"
     settings = Settings(args.refusal, discreet, args.hold_back, args.allow_media, remove_mentions)
-    metrics = Metrics(registry, [api.name for api in routes.GENERATION.values()], get_prometheus_registry())
+    metrics = Metrics(link, registry, [api.name for api in routes.GENERATION.values()], get_prometheus_registry())
     remember_chats(link.engine.renderer)
     if not settings.allow_media:
         refuse_media(link.engine.renderer)

@@ -9,6 +9,7 @@ from lethegate.control.registry import Registry
 from lethegate.formats.admin import MAX_BODY_BYTES
 from lethegate.server import routes
 from lethegate.server.call import Call, Failure, current_call
+from lethegate.server.console import serve_console
 from lethegate.server.errors import error_response
 from lethegate.server.metrics import Metrics
 from lethegate.server.refusals.api import Api
@@ -31,6 +32,8 @@ class FrontDoor:
         receive = _limited(scope, receive)
         if path.startswith(f"{routes.ADMIN}/"):
             await self._admin(scope, receive, send)
+        elif path == routes.CONSOLE or path.startswith(f"{routes.CONSOLE}/"):
+            await serve_console(path.removeprefix(routes.CONSOLE), scope, receive, send)
         elif path in routes.GENERATION and scope["method"] == "POST":
             await self._generate(routes.GENERATION[path], scope, receive, send)
         elif path in routes.HEALTH and not self._registry.ready:

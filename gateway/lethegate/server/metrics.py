@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from lethegate.control.policy import Trigger
 from lethegate.control.registry import Registry
+from lethegate.engine.link import EngineLink
 from lethegate.engine.messages import Fault
 from lethegate.formats.admin import Status
 from lethegate.server.call import Call, Cause, Source
@@ -20,7 +21,7 @@ OUTCOMES = ("answered", "refused", "error", "rejected", "disconnected")
 class Metrics(Collector):
     """Every series starts at zero: Prometheus cannot see the rise of one that first appears at 1."""
 
-    def __init__(self, registry: Registry, apis: list[str], prometheus: CollectorRegistry) -> None:
+    def __init__(self, link: EngineLink, registry: Registry, apis: list[str], prometheus: CollectorRegistry) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"lethegate_{name}", meaning, labels, registry=prometheus)
 

@@ -23,6 +23,7 @@ HARMLESS = HEALTH | {
     "/detokenize",
 }
 
+CONSOLE = "/console"
 ADMIN = "/admin/v1"
 DETECTORS = f"{ADMIN}/detectors"
 SCORE = f"{ADMIN}/score"
