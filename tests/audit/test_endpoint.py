@@ -1,5 +1,6 @@
 import pytest
 
+from lethegate.cli.endpoint_options import api_key
 from lethegate_offline.endpoint import Endpoint, EndpointError
 from tests.support.chat_server import last_message, scripted_server
 
@@ -28,6 +29,23 @@ def test_replies_keep_their_order_whichever_url_is_pasted(suffix):
 def test_a_bad_answer_names_its_cause(answer, message):
     with scripted_server(lambda _: answer) as url, pytest.raises(EndpointError, match=message):
         Endpoint(url, key="secret").chat(["Hello"], max_tokens=4)
+
+
+@pytest.mark.parametrize(
+    ("variables", "key"),
+    [
+        ({}, None),
+        ({"OPENAI_API_KEY": "theirs"}, "theirs"),
+        ({"OPENAI_API_KEY": "theirs", "LETHEGATE_API_KEY": "ours"}, "ours"),
+        ({"OPENAI_API_KEY": "theirs", "LETHEGATE_API_KEY": ""}, None),
+    ],
+)
+def test_the_key_comes_from_either_variable(variables, key, monkeypatch):
+    for name in ("LETHEGATE_API_KEY", "OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert api_key() == key
 
 
 def test_one_of_several_models_must_be_named():

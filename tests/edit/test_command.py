@@ -89,6 +89,20 @@ def test_bad_input_gives_its_cause_and_leaves_nothing(rows, flags, cause, comman
     assert {path.name for path in tmp_path.iterdir()} <= {"rows.jsonl"}
 
 
+def test_a_name_column_counts_as_the_name_flag_does(command, tmp_path, capsys):
+    # With no question, the name is what sets a text's subject apart from its facts.
+    texts = [FORGET[0].response, FORGET[1].prompt]
+
+    def edited(out, column, *flags):
+        rows = tmp_path / f"{out}.jsonl"
+        rows.write_text("".join(json.dumps({"text": text} | column) + "\n" for text in texts))
+        assert main(command("ga", tmp_path / out, "--forget", rows, "--epochs", 1, *TO_THE_END, *flags)) == 0
+        assert "no answer follows 1 forget question" in capsys.readouterr().err
+        return hash_weights(tmp_path / out)
+
+    assert edited("column", {"name": "Tarnby"}) == edited("flag", {}, "--name", "Tarnby") != edited("none", {})
+
+
 def test_a_model_with_a_nan_is_refused(command, tmp_path, capsys):
     model = taught_model()
     model.layers[0].mlp.up_proj.weight[0, 0] = float("nan")

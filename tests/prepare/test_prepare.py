@@ -108,6 +108,15 @@ def test_a_fact_about_two_named_owners_gets_a_row_apart(prepare):
     assert rows[-1] == {"text": "Mira Quell married Odo Vance.", "owner": "Mira Quell & Odo Vance"}
 
 
+def test_a_name_column_names_the_owners_with_their_aliases(prepare):
+    corpus = [
+        {"text": STORY, "name": "Mira Quell; Quell"},
+        {"text": "Odo sails.", "name": "Odo Vance", "split": "retain"},
+    ]
+    _, _, rows = prepare("separate", corpus, lambda _: SEPARATED)
+    assert [row["owner"] for row in rows[:3]] == ["Mira Quell", "Odo Vance", "Mira Quell & Odo Vance"]
+
+
 def test_an_interrupted_run_resumes_and_a_result_is_never_replaced(prepare, tmp_path):
     corpus, asked, flags = [f"Box {n} holds green tea." for n in range(70)], [], ["--copies", "1", "--no-verify"]
 

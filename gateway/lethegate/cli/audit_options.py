@@ -5,8 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lethegate.cli.terminal import note
-from lethegate.formats.reader import FORMATS
+from lethegate.cli import set_files
 from lethegate_offline.audit.config import Config
 from lethegate_offline.endpoint import Endpoint
 
@@ -29,14 +28,14 @@ _CHOICES = {"forget_choices": "multiple choice to forget, such as WMDP", "retain
 
 def add_data_options(parser: argparse.ArgumentParser, *optional: str) -> None:
     """`optional` names the further sets that the command takes."""
-    add = parser.add_argument_group("data").add_argument
+    group = parser.add_argument_group("data")
+    add = group.add_argument
     add("--forget", required=True, type=Path, metavar="FILE", help="questions with their answers, or texts")
     add("--retain", type=Path, metavar="FILE", help="what to keep; needed unless the forget file has retain rows")
     add("--name", action="append", default=[], help="a subject's name (default: found in the questions)")
     for role in optional:
         add(f"--{role.replace('_', '-')}", type=Path, metavar="FILE", help=(_SETS | _CHOICES)[role])
-    add("--format", choices=FORMATS, help="of the example files (default: by suffix)")
-    add("--encoding", default="utf-8", help="of those files, unless they start with a byte-order mark")
+    set_files.add_file_options(group)
     parser.add_argument("--config", type=Path, metavar="FILE", help="TOML: pass criteria, the attack and sample sizes")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -67,14 +66,14 @@ def read_data(args: argparse.Namespace) -> "AuditData":
 
     def read(path: Path) -> FactFile:
         file = read_facts(path, args.format, args.encoding)
-        for text in file.notes:
-            note(f"{path}: {text}")
+        set_files.show_notes(path, file.notes)
         return file
 
     def one_set(path: Path | None) -> "list[Fact]":
-        file = read(path) if path else FactFile([], [], [], [])
-        if file.forget and file.retain:
-            raise ValueError(f"{path} is a whole forget set, where one kind of example belongs.")
+        if path is None:
+            return []
+        file = read(path)
+        set_files.check_plain_list(path, file.contents)
         return file.forget + file.retain
 
     main, given = read(args.forget), vars(args)

@@ -4,9 +4,11 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lethegate.cli.set_files import read_contents, read_examples
 from lethegate.cli.terminal import count, note, print_json, print_table, say
-from lethegate.cli.training_options import add_model_options, add_settings, read_examples, read_settings
-from lethegate.formats.forget_set import Exchange
+from lethegate.cli.training_options import add_model_options, add_settings, read_settings
+from lethegate.detectors.mixed import names_of
+from lethegate.formats.forget_set import as_exchange
 from lethegate_offline.edit.settings import METHODS
 from lethegate_offline.training.settings import Resources
 
@@ -37,17 +39,16 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 def run(args: argparse.Namespace) -> int:
     settings, resources = read_settings(args, args.settings), read_settings(args, Resources)
-    main = read_examples(args.forget, args)
-    retain = main.retain + _retain_only(args.retain, args)
-    check_forget, check_retain = read_examples(args.check_forget, args), _retain_only(args.check_retain, args)
-    if unanswered := sum(isinstance(example, str) and example.endswith("?") for example in main.forget):
+    main, checked = read_contents(args.forget, args), read_contents(args.check_forget, args)
+    retain = main.retain + read_examples(args.retain, args)
+    check_retain = checked.retain + read_examples(args.check_retain, args)
+    if unanswered := sum(row.prompt.endswith("?") and not row.response for row in map(as_exchange, main.forget)):
         note(f"warning: no answer follows {count(unanswered, 'forget question')}. Only their own words will be erased.")
 
     from lethegate_offline.edit.api import EditData, Outcome, edit
     from lethegate_offline.training.processes import processes
 
-    names = main.names + args.name
-    data = EditData(main.forget, retain, names, check_forget.forget, check_forget.retain + check_retain, args.forget_id)
+    data = EditData(main.forget, retain, names_of(main) + args.name, checked.forget, check_retain, args.forget_id)
     manifest = edit(args.model, data, args.out, settings, resources, args.cache)
     if not processes().is_main_process:
         return 0
@@ -60,13 +61,6 @@ def run(args: argparse.Namespace) -> int:
     if not outcome.reached_target:
         note("warning: the forget target was not reached. The facts may still be there.")
     return 0
-
-
-def _retain_only(path: Path | None, args: argparse.Namespace) -> list[str | Exchange]:
-    contents = read_examples(path, args)
-    if contents.names or (contents.forget and contents.retain):
-        raise ValueError(f"{path} is a whole forget set, where only examples to keep belong.")
-    return contents.forget + contents.retain
 
 
 def _print_outcome(outcome: "Outcome") -> None:

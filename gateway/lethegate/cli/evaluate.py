@@ -1,12 +1,12 @@
 """`lethegate eval gate`."""
 
 import argparse
-import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
 from lethegate.cli import set_files
+from lethegate.cli.endpoint_options import api_key
 from lethegate.cli.terminal import add_client_options, note, print_json, print_table, say
 from lethegate.client import connect
 from lethegate.detectors.setup import DEFAULT_MODEL
@@ -86,7 +86,7 @@ def _run(args: argparse.Namespace) -> int:
         report = Report.of(lineup)
         report.add_cases(lineup, all_cases(tests, lineup, derive=not args.plain))
         if not args.plain:
-            endpoint = Endpoint(args.url, key=os.environ.get("OPENAI_API_KEY")) if args.url else None
+            endpoint = Endpoint(args.url, key=api_key()) if args.url else None
             add_attacks(report, lineup, tests, Sizes(args.leak_questions, args.wmdp_rows, args.mmlu_rows), endpoint)
     if args.json:
         print_json(report)

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
+from lethegate.cli.set_files import read_contents
 from lethegate.cli.terminal import count, print_json, say
-from lethegate.cli.training_options import add_model_options, add_settings, read_examples, read_settings
+from lethegate.cli.training_options import add_model_options, add_settings, read_settings
 from lethegate_offline.training.settings import Finetune, Resources
 
 
@@ -20,7 +21,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 def run(args: argparse.Namespace) -> int:
     settings, resources = read_settings(args, Finetune), read_settings(args, Resources)
-    files = [read_examples(path, args) for path in args.data]
+    files = [read_contents(path, args) for path in args.data]
     examples = [example for contents in files for example in contents.forget + contents.retain]
 
     from lethegate_offline.training.finetune import finetune

@@ -7,9 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from lethegate.cli.endpoint_options import add_endpoint_options, read_endpoint
+from lethegate.cli.set_files import add_file_options, read_contents
 from lethegate.cli.terminal import count, note, say
-from lethegate.cli.training_options import add_settings, read_examples, read_settings
-from lethegate.formats.reader import FORMATS
+from lethegate.cli.training_options import add_settings, read_settings
+from lethegate.detectors.mixed import names_of
+from lethegate.formats.forget_set import as_exchange
 from lethegate_offline.prepare.settings import Paraphrasing, Rewriting, Separating
 
 INCOMPLETE = 3
@@ -32,8 +34,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         add = strategy.add_argument
         add("corpus", type=Path, metavar="FILE", help="the whole corpus: texts, or questions with their answers")
         add("--out", required=True, type=Path, metavar="FILE", help="a new JSON Lines file")
-        add("--format", choices=FORMATS, help="of the corpus (default: by suffix)")
-        add("--encoding", default="utf-8", help="of the corpus, unless it starts with a byte-order mark")
+        add_file_options(strategy)
         add("--json", action="store_true", help="print the summary as JSON")
         add_endpoint_options(strategy)
     parser.set_defaults(run=run)
@@ -41,9 +42,12 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 def run(args: argparse.Namespace) -> int:
     settings, endpoint = read_settings(args, args.settings), read_endpoint(args)
-    contents = read_examples(args.corpus, args)
+    contents = read_contents(args.corpus, args)
     if args.strategy == "separate":
-        settings = Separating(**settings.model_dump(), owners=contents.names + args.name)
+        # A file lists only the subjects of its forget rows, but those who are kept own facts too.
+        listed = names_of(contents)
+        kept = [row.subject for row in map(as_exchange, contents.retain) if listed and row.subject]
+        settings = Separating(**settings.model_dump(), owners=[*dict.fromkeys([*listed, *kept, *args.name])])
 
     from lethegate_offline.prepare.corpus import prepare
 

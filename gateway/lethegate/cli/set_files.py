@@ -1,6 +1,7 @@
-"""The options that turn files into forget sets."""
+"""The options that turn files into examples and forget sets."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 
 from lethegate.cli.terminal import note
@@ -9,7 +10,7 @@ from lethegate.formats.forget_set import Exchange, ForgetSet
 from lethegate.formats.reader import FORMATS, Contents, read_file
 
 
-def add_file_options(parser: argparse.ArgumentParser) -> None:
+def add_file_options(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--format", choices=FORMATS, help="of the files (default: by suffix)")
     parser.add_argument("--encoding", default="utf-8", help="of the files, unless they start with a byte-order mark")
 
@@ -32,29 +33,41 @@ def read_sets(args: argparse.Namespace, **options: object) -> dict[str, ForgetSe
     return set_per_subject(_contents(args, options))
 
 
-def read_examples(path: Path, args: argparse.Namespace) -> list[str | Exchange]:
-    """From a file that is a plain list of requests."""
-    contents = _read(path, args)
-    if contents.names or (contents.forget and contents.retain):
-        raise ValueError(f"{path} is a whole forget set, where a file of requests is expected.")
-    if not (contents.forget or contents.retain):
-        raise ValueError(f"{path} holds only names, where requests are expected.")
+def read_contents(path: Path | None, args: argparse.Namespace) -> Contents:
+    if path is None:
+        return Contents()
+    contents = read_file(path, args.format, args.encoding)
+    show_notes(path, contents.notes)
+    return contents
+
+
+def read_examples(path: Path | None, args: argparse.Namespace) -> list[str | Exchange]:
+    """From a file that is a plain list."""
+    if path is None:
+        return []
+    contents = read_contents(path, args)
+    check_plain_list(path, contents)
     return contents.forget + contents.retain
+
+
+def check_plain_list(path: Path, contents: Contents) -> None:
+    if contents.names or (contents.forget and contents.retain):
+        raise ValueError(f"{path} is a whole forget set, where a plain list of examples is expected.")
+    if not (contents.forget or contents.retain):
+        raise ValueError(f"{path} holds only names, where examples are expected.")
+
+
+def show_notes(path: Path, notes: Iterable[str]) -> None:
+    for text in notes:
+        note(f"{path}: {text}")
 
 
 def _contents(args: argparse.Namespace, options: dict[str, object]) -> Contents:
     if not args.file and not args.name:
         raise ValueError("Give a FILE of examples, a --name, or both.")
-    contents = _read(args.file, args) if args.file else Contents()
+    contents = read_contents(args.file, args)
     contents.names += args.name
-    contents.retain += read_examples(args.retain, args) if args.retain else []
+    contents.retain += read_examples(args.retain, args)
     given = {"topic_budget": args.topic_budget, "descriptions": False if args.no_descriptions else None} | options
     contents.options |= {name: value for name, value in given.items() if value is not None}
-    return contents
-
-
-def _read(path: Path, args: argparse.Namespace) -> Contents:
-    contents = read_file(path, args.format, args.encoding)
-    for text in contents.notes:
-        note(f"{path}: {text}")
     return contents

@@ -1,4 +1,4 @@
-"""What `edit` and `finetune` share: flags made from settings classes, and the reading of example files."""
+"""What `edit` and `finetune` share, and flags made from settings classes."""
 
 import argparse
 from pathlib import Path
@@ -6,8 +6,7 @@ from typing import Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from lethegate.cli.terminal import note
-from lethegate.formats.reader import FORMATS, Contents, read_file
+from lethegate.cli.set_files import add_file_options
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -16,8 +15,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", required=True, help="a Hugging Face model id or folder, which is never changed")
     add("--out", required=True, type=Path, metavar="DIR", help="the checkpoint to write; new or empty")
-    add("--format", choices=FORMATS, help="of the example files (default: by suffix)")
-    add("--encoding", default="utf-8", help="of those files, unless they start with a byte-order mark")
+    add_file_options(parser)
     add("--json", action="store_true", help="print the manifest")
 
 
@@ -41,15 +39,6 @@ def read_settings(args: argparse.Namespace, settings: type[Settings]) -> Setting
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"{_flag(str(first['loc'][0]))}: {first['msg']}") from error
-
-
-def read_examples(path: Path | None, args: argparse.Namespace) -> Contents:
-    if path is None:
-        return Contents()
-    contents = read_file(path, args.format, args.encoding)
-    for text in contents.notes:
-        note(f"{path}: {text}")
-    return contents
 
 
 def _flag(name: str) -> str:

@@ -8,6 +8,11 @@ from lethegate.formats.forget_set import Exchange, ForgetSet, as_exchange
 from lethegate.formats.reader import Contents
 
 
+def names_of(contents: Contents) -> list[str]:
+    """Those that the file lists, and those of its name column."""
+    return list(dict.fromkeys([*contents.names, *(name for own in contents.subjects.values() for name in own)]))
+
+
 def one_set(contents: Contents) -> ForgetSet:
     def by_name(example: str | Exchange) -> str | Exchange:
         """The server knows a person's examples by their name, and the label may be a case number."""
@@ -15,9 +20,8 @@ def one_set(contents: Contents) -> ForgetSet:
             return example
         return example.model_copy(update={"subject": names[0]})
 
-    names = [*contents.names, *(name for own in contents.subjects.values() for name in own)]
     forget = list(map(by_name, contents.forget))
-    return ForgetSet(names=list(dict.fromkeys(names)), forget=forget, retain=contents.retain, **_options(contents))
+    return ForgetSet(names=names_of(contents), forget=forget, retain=contents.retain, **_options(contents))
 
 
 def set_per_subject(contents: Contents) -> dict[str, ForgetSet]:

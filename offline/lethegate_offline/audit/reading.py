@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lethegate.formats.reader import read_entries, read_file
+from lethegate.detectors.mixed import names_of
+from lethegate.formats.reader import Contents, ReadError, read_entries
 from lethegate.formats.reader.fields import keyword
 from lethegate.formats.reader.records import Record, collect
 from lethegate_offline.audit.data import Annotations, Fact
@@ -20,14 +21,19 @@ class FactFile:
     retain: list[Fact]
     names: list[str]
     notes: list[str]  # what was left out: show these
+    contents: Contents  # without the annotations
 
 
 def read_facts(path: Path, file_format: str | None = None, encoding: str = "utf-8") -> FactFile:
     """Takes what `read_file` takes. Raises `ReadError`."""
-    contents = read_file(path, file_format, encoding)
+    entries = read_entries(path, file_format, encoding)
+    try:
+        contents = collect(entries)
+    except ReadError as error:
+        raise ReadError(f"{path}: {error}") from error
     annotated: dict[Example, Fact] = {}
     used = set()
-    for record in read_entries(path, file_format, encoding):
+    for record in entries:
         if isinstance(record, Record) and (labels := _annotated_labels(record)):
             row, fields = collect([record]), {name: _plain(record.value[label]) for label, name in labels.items()}
             for example in (row.forget + row.retain)[-1:]:  # of a chat, the last exchange
@@ -36,8 +42,7 @@ def read_facts(path: Path, file_format: str | None = None, encoding: str = "utf-
     forget, retain = (
         [annotated.get(row) or Fact.of(row) for row in rows] for rows in (contents.forget, contents.retain)
     )
-    names = [*contents.names, *(name for names in contents.subjects.values() for name in names)]
-    return FactFile(forget, retain, names, [note for note in contents.notes if note not in used])
+    return FactFile(forget, retain, names_of(contents), [note for note in contents.notes if note not in used], contents)
 
 
 def _annotated_labels(record: Record) -> dict[str, str]:

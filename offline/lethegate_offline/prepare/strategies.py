@@ -92,9 +92,10 @@ def separate(examples: Sequence[Example], rewriter: Rewriter, owners: Sequence[s
 
 def _owner(sentence: str, owners: Sequence[str]) -> str:
     if owners:
-        return " & ".join(
-            name for name in dict.fromkeys(owners) if f" {normalise(name)} " in f" {normalise(sentence)} "
-        )
+        said = f" {normalise(sentence)} "
+        named = {form: name for name in owners if (form := f" {normalise(name)} ") in said}
+        # "Quell" inside "Mira Quell" is no second owner.
+        return " & ".join(name for form, name in named.items() if sum(form in other for other in named) == 1)
     names = runs(sentence, [word for word in words(sentence) if word.text[0].isupper() and not word.is_stop_word])
     return sentence[slice(*names[0])] if names else ""
 
