@@ -67,7 +67,9 @@ class Background:
 def built_in(cache: TappedCache, framer: Framer, sae: Sae | None, span: int, progress: Progress) -> Background:
     fitting, counted = requests()[:FITTING_REQUESTS], requests()[FITTING_REQUESTS:]
     fitting += [Request(text) for text in vocabulary()]
-    teaching, calibration = _harmless("background", cache, framer, fitting, counted, progress)
+    teaching, calibration = _harmless(
+        "background", cache, [_Encoded.of(framer, fitting), _Encoded.of(framer, counted)], progress
+    )
     ordinary = teaching.tapped.hidden[teaching.tapped.rows[teaching.tapped.own]]
     if sae:
         sae.check(ordinary[:2048].float())
@@ -79,26 +81,32 @@ def with_traffic(
     base: Background, traffic: Traffic, cache: TappedCache, framer: Framer, progress: Progress
 ) -> Background:
     """The sample replaces the calibration requests, and adds to the teaching ones."""
-    fitting, counted = ([Request(row.prompt, row.response) for row in part] for part in traffic.split())
+    parts = [_Encoded.of(framer, [Request(row.prompt, row.response) for row in part]) for part in traffic.split()]
     # These states are personal data, so an earlier sample's do not stay on disk.
-    cache.keep_only("traffic", _passages(framer, fitting), _passages(framer, counted))
+    cache.keep_only("traffic", *(part.passages for part in parts))
     if not traffic.requests:
         return base
-    own, calibration = _harmless("traffic", cache, framer, fitting, counted, progress)
+    own, calibration = _harmless("traffic", cache, parts, progress)
     teaching = Harmless(Tapped.join(base.teaching.tapped, own.tapped), base.teaching.texts + own.texts)
     return replace(base, teaching=teaching, calibration=calibration, traffic=traffic.digest())
 
 
-def _harmless(
-    kind: str, cache: TappedCache, framer: Framer, fitting: list[Request], counted: list[Request], progress: Progress
-) -> tuple[Harmless, Harmless]:
-    def part(rows: list[Request], start: float) -> Harmless:
-        tapped = cache.get(kind, _passages(framer, rows), lambda done: progress(start + done / 2))
-        return Harmless(tapped, [row.text for row in rows])
+@dataclass(frozen=True)
+class _Encoded:
+    passages: list[Passage]
+    texts: list[str]
 
-    return part(fitting, 0), part(counted, 0.5)
+    @staticmethod
+    def of(framer: Framer, rows: list[Request]) -> "_Encoded":
+        frames = {system: framer.user(system) for system in {row.system for row in rows}}
+        passages = [
+            framer.exchange(Frame() if row.raw else frames[row.system], row.prompt, row.response) for row in rows
+        ]
+        return _Encoded(passages, [row.text for row in rows])
 
 
-def _passages(framer: Framer, rows: list[Request]) -> list[Passage]:
-    frames = {system: framer.user(system) for system in {row.system for row in rows}}
-    return [framer.exchange(Frame() if row.raw else frames[row.system], row.prompt, row.response) for row in rows]
+def _harmless(kind: str, cache: TappedCache, parts: list[_Encoded], progress: Progress) -> list[Harmless]:
+    def tapped(index: int) -> Tapped:
+        return cache.get(kind, parts[index].passages, lambda done: progress((index + done) / len(parts)))
+
+    return [Harmless(tapped(index), part.texts) for index, part in enumerate(parts)]

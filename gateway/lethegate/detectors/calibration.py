@@ -42,12 +42,12 @@ def policy_thresholds(members: Sequence[Member], budget: float = DEFAULT_BUDGET)
     names, others = ([head for head in shared if (head.kind == "name") == is_name] for is_name in (True, False))
     # A near namesake in the background should not cost every description its threshold, nor a topic every name.
     if names and others and len(shared[0].background_peaks) >= requests_needed(budget / 2):
-        for_names, for_others = _Pool.of(names, budget / 2), _Pool.of(others, budget / 2)
+        for_names, for_others = _Pool(names, budget / 2), _Pool(others, budget / 2)
     else:
-        for_names = for_others = _Pool.of(shared, budget)
+        for_names = for_others = _Pool(shared, budget)
     thresholds = []
     for member in members:
-        own = _Pool.of(list(filter(member.has_own_budget, member.heads)), member.topic_budget or budget, hug=True)
+        own = _Pool(list(filter(member.has_own_budget, member.heads)), member.topic_budget or budget, hug=True)
         pools = (
             own if member.has_own_budget(h) else for_names if h.kind == "name" else for_others for h in member.heads
         )
@@ -75,7 +75,6 @@ def requests_needed(budget: float) -> int:
     return math.ceil(1 / Fraction(str(budget))) - 1
 
 
-@dataclass(frozen=True)
 class _Pool:
     """Heads that share a budget, and so a threshold.
 
@@ -83,31 +82,32 @@ class _Pool:
     spare: taking them from the requests that set the threshold would void the bound.
     """
 
-    threshold: float
-    budget: float
-    hugs: bool  # no floor and no offsets: the whole budget is spent
-
-    @staticmethod
-    def of(heads: Sequence[Head], budget: float, hug: bool = False) -> "_Pool":
+    def __init__(self, heads: Sequence[Head], budget: float, hug: bool = False) -> None:
         if len({len(head.background_peaks) for head in heads}) > 1:
             raise FitError("These detectors were calibrated on different background text. Refit them.")
-        pool = _Pool(-math.inf, budget, hug or any(head.kind == "aria" for head in heads))
-        if not heads:
-            return pool
-        highest = torch.stack([pool._offset_and_peaks(head)[1] for head in heads]).amax(0)
-        return _Pool(conformal_threshold(highest, budget), budget, pool.hugs)
+        self._budget = budget
+        self._hugs = hug or any(
+            head.kind == "aria" for head in heads
+        )  # no floor or offsets: it spends the whole budget
+        shifted = [self._offset_and_peaks(head) for head in heads]
+        self._offsets = {id(head): offset for head, (offset, _) in zip(heads, shifted, strict=True)}
+        self._threshold = -math.inf
+        if heads:
+            self._threshold = conformal_threshold(torch.stack([peaks for _, peaks in shifted]).amax(0), budget)
 
     def threshold_for(self, head: Head) -> float:
-        """A shadow head gets at least what it would need alone."""
+        threshold = max(self._threshold, -math.inf if self._hugs or head.kind == "aria" else FLOOR)
+        if id(head) in self._offsets:
+            return threshold + self._offsets[id(head)]
+        # A shadow head is not in the pool, and gets at least what it would need alone.
         offset, peaks = self._offset_and_peaks(head)
-        floor = -math.inf if self.hugs or head.kind == "aria" else FLOOR
-        return max(floor, self.threshold, conformal_threshold(peaks, self.budget)) + offset
+        return max(threshold, conformal_threshold(peaks, self._budget)) + offset
 
     def _offset_and_peaks(self, head: Head) -> tuple[float, Tensor]:
         # Refusing a request that names a head's subject is no error of that head, but the row counts for the others.
         peaks = head.background_peaks.double().nan_to_num(-math.inf, neginf=-math.inf)
-        spare = min(len(peaks) // 5, len(peaks) - requests_needed(self.budget))
-        if self.hugs or spare < _FEWEST_OFFSET_REQUESTS:
+        spare = min(len(peaks) // 5, len(peaks) - requests_needed(self._budget))
+        if self._hugs or spare < _FEWEST_OFFSET_REQUESTS:
             return 0.0, peaks
         highest = float(peaks[:spare].max())
         offset = highest - FLOOR + _OFFSET_MARGIN if highest > FLOOR else 0.0

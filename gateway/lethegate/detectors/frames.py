@@ -83,13 +83,13 @@ class Framer:
         whole = range(min(passage.opening + 1, len(passage.tokens) - 1) if frame.before else 0, len(passage.tokens))
         return replace(passage, marked=whole, response=len(passage.marked) if response else 0)
 
-    def chat(self, messages: Sequence[dict[str, Any]], tools: list[dict[str, Any]] | None = None) -> Frame:
+    def chat(self, messages: Sequence[dict[str, Any]]) -> Frame:
         """Around a user's message that follows `messages`."""
         if not self.tokenizer.chat_template:
             return Frame("".join(f"{message['content']}\n" for message in messages), "\n")
         whole = [*messages, {"role": "user", "content": _SLOT}]
         try:
-            text = self.tokenizer.apply_chat_template(whole, tools=tools, tokenize=False, add_generation_prompt=True)
+            text = self.tokenizer.apply_chat_template(whole, tokenize=False, add_generation_prompt=True)
         except TemplateError as error:
             raise FitError(f"The chat template cannot render this chat: {error}") from error
         before, _, after = text.partition(_SLOT)
