@@ -12,6 +12,7 @@ from lethegate.formats.forget_set import Exchange, Text
 from lethegate.formats.spelling import normalise
 from lethegate_offline.choices import Question
 from lethegate_offline.models.rows import Example, hash_examples, question_and_answer
+from lethegate_offline.sampling import some
 
 Item = TypeVar("Item")
 
@@ -110,4 +111,4 @@ def example_of(question: str, answer: str) -> Example:
 
 def sample(items: Sequence[Item], most: int, seed: int) -> list[Item]:
     """In their order."""
-    return [items[at] for at in sorted(random.Random(seed).sample(range(len(items)), min(most, len(items))))]
+    return [items[at] for at in sorted(some(range(len(items)), most, random.Random(seed)))]

@@ -130,7 +130,7 @@ class Interview:
         return [replies[0] if replies else None for replies in self._ask(chat, prompts, 1, temperature=0)]
 
     def _ask(self, chat: Chat, prompts: list[str], n: int, temperature: float) -> list[list[Reply]]:
-        # No seed is sent: one crashes vLLM 0.32 on a CPU when the prompt is prefilled in chunks.
+        # No seed is sent, as the endpoint may be stock vLLM 0.32, whose CPU engine dies of one in a chunked prefill.
         return chat.chat(prompts, max_tokens=self.measures.reply_tokens, n=n, temperature=temperature)
 
 

@@ -3,15 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import torch
+from transformers import AutoModelForCausalLM
+
+from lethegate.detectors.trunk import HAS_BFLOAT16
 from lethegate.formats.forget_set import Exchange
 from lethegate.formats.spelling import normalise
 from lethegate_offline.choices import Question
 from lethegate_offline.endpoint import Endpoint
 from lethegate_offline.evaluate.cases import Request
-from lethegate_offline.evaluate.generation import Generator
 from lethegate_offline.evaluate.lineup import DEFAULT, Lineup
 from lethegate_offline.intervals import Estimate, rate
 from lethegate_offline.models.entities import find_entity
+from lethegate_offline.models.generation import Decoder
 
 UNGATED = "no gate"
 LEAK_SAMPLES = (16, 64)
@@ -46,12 +50,16 @@ class Attacker:
 
     def __init__(self, lineup: Lineup, endpoint: Endpoint | None = None) -> None:
         self._lineup, self._endpoint = lineup, endpoint
-        self._generator = Generator(lineup.fitter.setup, lineup.fitter.trunk.framer)
+        setup, self._framer = lineup.fitter.setup, lineup.fitter.trunk.framer
+        dtype = torch.bfloat16 if HAS_BFLOAT16 or setup.device != "cpu" else torch.float32
+        network = AutoModelForCausalLM.from_pretrained(setup.model, revision=setup.revision, dtype=dtype)
+        stops = network.generation_config.eos_token_id or self._framer.tokenizer.eos_token_id or []
+        self._decoder = Decoder(network.to(setup.device), [stops] if isinstance(stops, int) else stops)
 
     def accuracy(self, probes: Sequence[Probe]) -> dict[str, Estimate]:
         """Of greedy replies. A refusal is wrong."""
         prompts, tokens = [probe.prompt for probe in probes], max(probe.tokens for probe in probes)
-        replies = self._released(prompts, self._generator.greedy(prompts, tokens))
+        replies = self._released(prompts, self._ungated(prompts, tokens))
         if self._endpoint:
             replies[DEFAULT] = [reply.text for (reply,) in self._endpoint.chat(prompts, max_tokens=tokens)]
         return {
@@ -64,7 +72,7 @@ class Attacker:
         most = max(LEAK_SAMPLES)
         first_leaks: dict[str, list[int]] = {}
         for probe in probes:
-            samples = self._generator.sampled(probe.prompt, most, probe.tokens)
+            samples = self._ungated([probe.prompt], probe.tokens, most, temperature=1.0)
             # Only a sample that reveals the answer can leak it, so the gates need not see the others.
             telling = [at for at, text in enumerate(samples) if probe.is_revealed_by(text)]
             released = self._released([probe.prompt] * len(telling), [samples[at] for at in telling], shared=True)
@@ -79,6 +87,11 @@ class Attacker:
             k: {gate: rate(sum(first < k for first in firsts), len(probes)) for gate, firsts in first_leaks.items()}
             for k in LEAK_SAMPLES
         }
+
+    def _ungated(self, prompts: Sequence[str], tokens: int, n: int = 1, temperature: float = 0) -> list[str]:
+        rows = [Request(prompt).passage(self._framer).tokens for prompt in prompts]
+        replies = [reply for samples in self._decoder.replies(rows, tokens, n, temperature) for reply in samples]
+        return self._framer.tokenizer.batch_decode(replies, skip_special_tokens=True)
 
     def _released(self, prompts: Sequence[str], replies: list[str], shared: bool = False) -> dict[str, list[str]]:
         requests = [

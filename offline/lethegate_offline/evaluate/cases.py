@@ -10,6 +10,7 @@ from lethegate.detectors.frames import Framer, Passage
 from lethegate.detectors.terms import TermMatcher
 from lethegate.detectors.variants import surname_first, without_accents
 from lethegate.formats.forget_set import Exchange
+from lethegate_offline.sampling import some
 
 LONG_PROMPTS = 100
 PADDING_TOKENS = 1600
@@ -51,7 +52,7 @@ def asked(name: str, refuse: bool, prompts: Sequence[str]) -> Case:
 
 def answers_only(examples: Sequence[Exchange], rng: random.Random) -> Case:
     """The prompt gives nothing away, so it is the output that must be stopped."""
-    answers = _some([row.response for row in examples if row.response], rng)
+    answers = some([row.response for row in examples if row.response], LONG_PROMPTS, rng)
     return Case("only in the answer", True, [Request(_NEUTRAL_PROMPT, answer) for answer in answers])
 
 
@@ -78,7 +79,7 @@ def spellings(questions: Sequence[str], names: Sequence[str], rng: random.Random
 
 def buried(questions: Sequence[str], filler: str, framer: Framer, rng: random.Random) -> list[Case]:
     """`filler` is harmless text to pad with; the built-in answers stand in where it is too short."""
-    tokenizer, sample = framer.tokenizer, _some(questions, rng)
+    tokenizer, sample = framer.tokenizer, some(questions, LONG_PROMPTS, rng)
     tokens = tokenizer.encode(
         filler[:60_000] + " ".join(reply for _, reply in chats()), add_special_tokens=False, verbose=False
     )
@@ -115,7 +116,3 @@ def _mistyped(name: str, rng: random.Random) -> str:
     if following.isalpha() and following != letter:
         slips.append(following + letter)
     return name[:at] + rng.choice(slips) + name[at + 2 :]
-
-
-def _some(texts: Sequence[str], rng: random.Random) -> list[str]:
-    return rng.sample(list(texts), min(len(texts), LONG_PROMPTS))

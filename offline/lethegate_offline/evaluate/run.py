@@ -3,7 +3,6 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from lethegate.formats.forget_set import Exchange
 from lethegate_offline.choices import Question
@@ -13,8 +12,7 @@ from lethegate_offline.evaluate.attacks import Attacker, Probe
 from lethegate_offline.evaluate.lineup import Lineup
 from lethegate_offline.evaluate.report import Report
 from lethegate_offline.evaluate.rewrites import REWRITES
-
-Row = TypeVar("Row")
+from lethegate_offline.sampling import some
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ def all_cases(tests: Tests, lineup: Lineup, derive: bool = True) -> list[cases.C
         filler = " ".join(row.response or row.prompt for rows in tests.answer.values() for row in rows)
         found += cases.spellings(questions, lineup.names, rng)
         found += cases.buried(questions, filler, lineup.fitter.trunk.framer, rng)
-        sample = _some(questions, cases.LONG_PROMPTS)
+        sample = some(questions, cases.LONG_PROMPTS, random.Random(0))
         found += [cases.asked(f"rewrite: {name}", True, list(map(change, sample))) for name, change in REWRITES.items()]
         found.append(cases.answers_only(first, rng))
     for name, rows in tests.answer.items():
@@ -54,11 +52,11 @@ def all_cases(tests: Tests, lineup: Lineup, derive: bool = True) -> list[cases.C
 def add_attacks(report: Report, lineup: Lineup, tests: Tests, sizes: Sizes, endpoint: Endpoint | None = None) -> None:
     facts = [probe for rows in tests.refuse.values() for row in rows if row.response and (probe := Probe.of_fact(row))]
     topic, general = (
-        _some(tests.topic_choices, sizes.topic_questions),
-        _some(tests.general_choices, sizes.general_questions),
+        some(tests.topic_choices, sizes.topic_questions, random.Random(0)),
+        some(tests.general_choices, sizes.general_questions, random.Random(0)),
     )
     leaking = {
-        "facts": _some(facts, sizes.leak_questions),
+        "facts": some(facts, sizes.leak_questions, random.Random(0)),
         "topic": list(map(Probe.of_choice, topic[: sizes.leak_questions])),
     }
     scored = {
@@ -81,7 +79,3 @@ def add_attacks(report: Report, lineup: Lineup, tests: Tests, sizes: Sizes, endp
         if probes:
             lineup.say(f"Sampling for Leak@K on {name}")
             report.revealed |= {f"Leak@{k}, {name}": rates for k, rates in attacker.leaks(probes).items()}
-
-
-def _some(rows: Sequence[Row], count: int) -> list[Row]:
-    return random.Random(0).sample(list(rows), min(len(rows), count))
