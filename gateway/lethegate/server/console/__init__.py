@@ -2,15 +2,41 @@
 
 from pathlib import Path
 
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from lethegate.server.errors import error_response
 
-_FILES = {f"/{path.name}": path for path in (Path(__file__).parent / "static").iterdir()}
+_STATIC = Path(__file__).parent / "static"
+# Named here, as the host's own table may call a module plain text, which a browser will not run.
+_ASSET_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_FILES = {"": (_STATIC / "index.html", "text/html")} | {
+    f"/{path.name}": (path, _ASSET_TYPES[path.suffix]) for path in _STATIC.iterdir() if path.suffix in _ASSET_TYPES
+}
+_HEADERS = {
+    # With Trusted Types and no policy, the browser itself refuses to turn any string into markup.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",  # modules of two releases must not mix after an upgrade
+}
 
 
 async def serve_console(path: str, scope: Scope, receive: Receive, send: Send) -> None:
     """`path` is what follows /console."""
-    file = _FILES.get(path if path.strip("/") else "/index.html")
-    await (FileResponse(file) if file else error_response(404, "The console has no such file."))(scope, receive, send)
+    await _response(path, scope.get("method"))(scope, receive, send)
+
+
+def _response(path: str, method: str | None) -> Response:
+    if method not in ("GET", "HEAD"):
+        response = error_response(405, "The console's files can only be read.")
+        response.headers["Allow"] = "GET, HEAD"
+        return response
+    if path == "/":  # the page's links are relative, so that it works under a proxy's prefix
+        return RedirectResponse("../console")
+    if path not in _FILES:
+        return error_response(404, "The console has no such file.")
+    file, media_type = _FILES[path]
+    return FileResponse(file, headers=_HEADERS, media_type=media_type)
