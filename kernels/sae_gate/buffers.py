@@ -11,14 +11,27 @@ MAX_HEADS = 4096
 MAX_ENTRIES = MAX_HEADS * 128
 
 # Fields of a verdict row. All start at zero, so a row that no scorer wrote has END == 0.
-STOP, NON_FINITE, END = range(3)
+VERDICT_FIELDS = 4
+STOP, NON_FINITE, END, MARGIN = range(VERDICT_FIELDS)
 # STOP holds STOP_BASE - (position * MAX_HEADS + head), so that a maximum picks the earliest trigger.
 STOP_BASE = 1 << 62
+# MARGIN holds the highest score minus threshold of a blocking head, in fixed point and offset to be positive.
+MARGIN_LIMIT, MARGIN_SCALE, MARGIN_BASE = 1024.0, 1024.0, 1 << 21
 
 
 def read_stop(stop: int) -> tuple[int, int]:
     """(position, head) of a non-zero STOP field."""
     return divmod(STOP_BASE - stop, MAX_HEADS)
+
+
+def margin_fields(margins: Tensor) -> Tensor:
+    """Rounded up, so that a margin reads as positive exactly when its head triggered."""
+    return (margins.clamp(-MARGIN_LIMIT, MARGIN_LIMIT) * MARGIN_SCALE).ceil().long() + MARGIN_BASE
+
+
+def read_margin(field: int) -> float:
+    """Of a non-zero MARGIN field."""
+    return (field - MARGIN_BASE) / MARGIN_SCALE
 
 
 @dataclass(frozen=True)
@@ -77,7 +90,7 @@ class Buffers:
         )
         self.column_count = self.head_count = 0
         self.counts = zeros(2, dtype=torch.int32)  # the same two, for the kernels
-        self.verdicts = zeros(max_requests, 3, dtype=torch.int64)
+        self.verdicts = zeros(max_requests, VERDICT_FIELDS, dtype=torch.int64)
         self.shadows = zeros(max_requests, MAX_HEADS // 32, dtype=torch.int32)  # one bit per head
 
     def install(self, places: Tensor, columns: Columns, heads: Heads, column_count: int) -> None:

@@ -51,7 +51,7 @@ class Fused:
         kernels.stage[(len(hidden),)](
             hidden, hidden.stride(0), step.starts, step.ends, step.slots, step.tokens, buffers.start_tokens,
             self.staged, self._scales, self._notes, buffers.verdicts,
-            WIDTH=self._width, REQUESTS=requests, START_TOKENS=sinks, SLICE=self._slice,
+            WIDTH=self._width, REQUESTS=requests, START_TOKENS=sinks, SLICE=self._slice, SPAN=buffers.span,
             BLOCK_W=next_power_of_2(self._width), BLOCK_R=next_power_of_2(requests), BLOCK_S=next_power_of_2(sinks),
         )  # fmt: skip
 

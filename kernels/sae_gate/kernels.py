@@ -7,26 +7,33 @@ import triton.language as tl
 
 from sae_gate import buffers, span
 
+_VERDICT = tl.constexpr(buffers.VERDICT_FIELDS)
 _STOP = tl.constexpr(buffers.STOP)
 _NON_FINITE = tl.constexpr(buffers.NON_FINITE)
 _END = tl.constexpr(buffers.END)
+_MARGIN = tl.constexpr(buffers.MARGIN)
+_MARGIN_LIMIT = tl.constexpr(buffers.MARGIN_LIMIT)
+_MARGIN_SCALE = tl.constexpr(buffers.MARGIN_SCALE)
+_MARGIN_BASE = tl.constexpr(buffers.MARGIN_BASE)
 _STOP_BASE = tl.constexpr(buffers.STOP_BASE)
 _MAX_HEADS = tl.constexpr(buffers.MAX_HEADS)
 _RMS_EPSILON = tl.constexpr(span.RMS_EPSILON)
 
 # Fields of a token's note. ROW is -1 for padding. LONE_SLOT is -1 unless the token is its row's only one in the slice.
-NOTE_FIELDS = 4
+# CLOSES marks the last token of a span or of a row. Scores only rise within a span, so they peak at such a token.
+NOTE_FIELDS = 5
 _FIELDS = tl.constexpr(NOTE_FIELDS)
 _ROW = tl.constexpr(0)
 _POSITION = tl.constexpr(1)
 _LONE_SLOT = tl.constexpr(2)
 _LIVE = tl.constexpr(3)
+_CLOSES = tl.constexpr(4)
 
 
 @triton.jit
 def stage(
     hidden, hidden_stride, starts, ends, slots, tokens, start_tokens, staged, scales, notes, verdicts,
-    WIDTH: tl.constexpr, REQUESTS: tl.constexpr, START_TOKENS: tl.constexpr, SLICE: tl.constexpr,
+    WIDTH: tl.constexpr, REQUESTS: tl.constexpr, START_TOKENS: tl.constexpr, SLICE: tl.constexpr, SPAN: tl.constexpr,
     BLOCK_W: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_S: tl.constexpr,
 ):  # fmt: skip
     """One program per token: copy its residual out of the model's way, and note whose it is."""
@@ -57,7 +64,8 @@ def stage(
     tl.store(note + _POSITION, position)
     tl.store(note + _LONE_SLOT, tl.load(slots + row, lone, other=-1))
     tl.store(note + _LIVE, live.to(tl.int32))
-    tl.store(verdicts + row * 3 + _NON_FINITE, 1, real & (finite == 0))
+    tl.store(note + _CLOSES, (real & ((position % SPAN == SPAN - 1) | (token == last - 1))).to(tl.int32))
+    tl.store(verdicts + row * _VERDICT + _NON_FINITE, 1, real & (finite == 0))
 
 
 @triton.jit(do_not_specialize=["offset", "count"])
@@ -164,12 +172,14 @@ def judge(
     windows, notes, starts, columns, weights, bias, threshold, blocks, counts, verdicts, shadows, scores,
     offset, count, stride, scores_stride, BLOCK_T: tl.constexpr, BLOCK_E: tl.constexpr,
 ):  # fmt: skip
-    """Every head at every token. Only triggers are written."""
+    """Every head at every token. Only triggers and the highest margin are written."""
     local = tl.program_id(0) * BLOCK_T + tl.arange(0, BLOCK_T)
     note = notes + (offset + local) * _FIELDS
     row = tl.load(note + _ROW, local < count, other=-1)
     position = tl.load(note + _POSITION, local < count, other=0).to(tl.int64)
     real = row >= 0
+    closes = tl.load(note + _CLOSES, local < count, other=0) != 0
+    highest = tl.zeros((BLOCK_T,), tl.int32)
 
     for head in range(tl.program_id(1), tl.load(counts + 1), tl.num_programs(1)):
         end = tl.load(starts + head + 1)
@@ -181,23 +191,27 @@ def judge(
             total += tl.sum(window * tl.load(weights + entry, entry < end, other=0.0)[:, None], 0)
         if scores is not None:
             tl.store(scores + head * scores_stride + offset + local, total, real)
-        fired = real & (total > tl.load(threshold + head))
+        margin = total - tl.load(threshold + head)
+        fired = real & (margin > 0)
         if tl.load(blocks + head) != 0:
+            bounded = tl.minimum(tl.maximum(tl.where(real, margin, 0.0), -_MARGIN_LIMIT), _MARGIN_LIMIT)
+            highest = tl.maximum(highest, tl.ceil(bounded * _MARGIN_SCALE).to(tl.int32) + _MARGIN_BASE)
             stop = _STOP_BASE - (position * _MAX_HEADS + head)
-            tl.atomic_max(verdicts + row * 3 + _STOP, stop, fired, sem="relaxed")
+            tl.atomic_max(verdicts + row * _VERDICT + _STOP, stop, fired, sem="relaxed")
         else:
             bit = tl.full((BLOCK_T,), 1, tl.int32) << (head % 32)
             tl.atomic_or(shadows + row * (_MAX_HEADS // 32) + head // 32, bit, fired, sem="relaxed")
 
+    tl.atomic_max(verdicts + row * _VERDICT + _MARGIN, highest.to(tl.int64), closes & (highest > 0), sem="relaxed")
     if tl.program_id(1) == 0:
-        tl.atomic_max(verdicts + row * 3 + _END, position + 1, real, sem="relaxed")
+        tl.atomic_max(verdicts + row * _VERDICT + _END, position + 1, closes, sem="relaxed")
 
 
 @triton.jit
 def mask(logits, stride, verdicts, vocabulary, end_token, BLOCK: tl.constexpr):
     """One program per row. A clean row's logits are not even read."""
     row = tl.program_id(0)
-    if (tl.load(verdicts + row * 3 + _STOP) | tl.load(verdicts + row * 3 + _NON_FINITE)) != 0:
+    if (tl.load(verdicts + row * _VERDICT + _STOP) | tl.load(verdicts + row * _VERDICT + _NON_FINITE)) != 0:
         for start in range(0, vocabulary, BLOCK):
             token = start + tl.arange(0, BLOCK)
             masked = tl.where(token == end_token, 0.0, float("-inf"))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sae_gate.buffers import END, MAX_HEADS, NON_FINITE, STOP, STOP_BASE, Buffers, Step
+from sae_gate.buffers import END, MARGIN, MAX_HEADS, NON_FINITE, STOP, STOP_BASE, Buffers, Step, margin_fields
 from sae_gate.prefix import prefix_statistics
 from sae_gate.span import encode, is_start, window_maxima
 
@@ -62,7 +62,11 @@ def _judge(windows: Tensor, rows: Tensor, positions: Tensor, buffers: Buffers, s
     totals = evidence + heads.bias[:count, None]
     if scores is not None:
         scores[:count, : len(rows)] = totals
-    head, token = (totals > heads.threshold[:count, None]).nonzero(as_tuple=True)
+    margins = totals - heads.threshold[:count, None]
+    if heads.blocks[:count].any():
+        highest = margins[heads.blocks[:count]].amax(0)
+        buffers.verdicts[:, MARGIN].scatter_reduce_(0, rows, margin_fields(highest), "amax")
+    head, token = (margins > 0).nonzero(as_tuple=True)
     blocks = heads.blocks[head]
     stops = STOP_BASE - (positions[token] * MAX_HEADS + head)
     buffers.verdicts[:, STOP].scatter_reduce_(0, rows[token][blocks], stops[blocks], "amax")

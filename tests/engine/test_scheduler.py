@@ -15,9 +15,10 @@ from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
-from lethegate.engine.messages import Stop, Ticket, Verdict
+from lethegate.engine.messages import NOTE_ID, Note, Stop, Ticket, Verdict
 from lethegate.engine.options import add_gate
 from lethegate.engine.scheduler import GatedAsyncScheduler, GatedScheduler
+from sae_gate.buffers import margin_fields
 from tests.support.models import save_random_model
 
 BLOCK, SPAN, CONTEXT = 4, 4, 48
@@ -47,7 +48,7 @@ class Engine:
         self.scheduler = kind(config, cache, StructuredOutputManager(config), block_size=BLOCK)
         self.depth = 2 if kind is GatedAsyncScheduler else 1
         self.scripts, self.requests, self.outputs, self.endings = {}, {}, defaultdict(list), {}
-        self.scored = defaultdict(set)
+        self.scored, self.notes, self.steps = defaultdict(set), [], 0
 
     def add(self, name, prompt, answer, max_tokens=CONTEXT, epoch=1):
         params = SamplingParams(max_tokens=max_tokens, stop_token_ids=[STOP_TOKEN])
@@ -76,16 +77,21 @@ class Engine:
             request, script = self.requests[name], self.scripts[name]
             positions = range(request.num_computed_tokens)[-scheduled.num_scheduled_tokens[name] :]
             self.scored[name].update(positions)
+            verdict.margins[name] = int(margin_fields(torch.tensor([-float(script[at]) for at in positions]).max()))
             sampled.append([] if request.is_prefill_chunk else [script[positions.stop]])
             if hits := [position for position in positions if script[position] == FORBIDDEN]:
                 verdict.stops[name] = Stop("key", hits[0])
         output = ModelRunnerOutput(names, {name: row for row, name in enumerate(names)}, sampled)
-        if with_verdicts:
+        if with_verdicts and names:
+            self.steps += 1
             output.lethegate_verdict = verdict
         return output
 
     def _take(self, bundles):
         for output in (output for bundle in bundles.values() for output in bundle.outputs):
+            if output.request_id == NOTE_ID:
+                self.notes.append(Note(**output.kv_transfer_params))
+                continue
             assert output.request_id not in self.endings
             self.outputs[output.request_id] += output.new_token_ids
             if output.finished:
@@ -127,6 +133,17 @@ def test_random_traffic_gets_stock_output_up_to_the_first_trigger(kind, config):
     assert any(request.num_preemptions for request in engine.requests.values())
     assert any(0 not in positions for positions in engine.scored.values()), "some prompts must hit the cache"
     assert not (engine.scheduler._held or engine.scheduler._endings or engine.scheduler._trusted)
+    assert sum(len(note.margins) for note in engine.notes) == len(cases) and not engine.scheduler._notes._margins
+
+
+@both
+def test_each_request_reports_its_highest_margin_once(kind, config):
+    engine = Engine(kind, config)
+    engine.add("in the prompt", [100, 20, *range(101, 120)], [60, 61], max_tokens=2)
+    engine.add("in the last token", [100], [90, 80, 70, 10], max_tokens=3)
+    engine.run()
+    assert sorted(margin for note in engine.notes for margin in note.margins) == [-70, -20]
+    assert sum(note.steps for note in engine.notes) == engine.steps
 
 
 @both

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sae_gate import fused, twin
-from sae_gate.buffers import END, NON_FINITE, STOP, read_stop
+from sae_gate.buffers import END, MARGIN, NON_FINITE, STOP, read_margin, read_stop
 from tests.support.batches import batch, brute_force, loaded, random_policy, random_text
 
 ON_GPU = torch.cuda.is_available()
@@ -69,6 +69,9 @@ def test_any_batching_gives_the_defined_scores_and_verdicts(run, width, span):
             verdict = buffers.verdicts[row].tolist()
             assert (read_stop(verdict[STOP]) if verdict[STOP] else None) == min(stops, default=None)
             assert (verdict[NON_FINITE], verdict[END], buffers.shadows[row, 0]) == (0, end, shadows)
+            margin = (expected[row] - heads.threshold[:, None])[heads.blocks].max().item()
+            assert read_margin(verdict[MARGIN]) == pytest.approx(margin, abs=2e-3)
+            assert (read_margin(verdict[MARGIN]) > 0) == bool(stops)
             seen |= {("stop", bool(stops)), ("shadow", bool(shadows))}
         assert not buffers.verdicts[len(pieces) :].any()
     assert len(seen) == 4, "the texts must hold clean and triggered steps of both kinds"
@@ -107,7 +110,7 @@ def test_shadow_bits_name_each_head(run):
     buffers = loaded(policy, 8, DEVICE)
     advance(run, [(0, 0, 2)], [random_text(2, 16, 0)], buffers)
     assert buffers.shadows[0, :3].tolist() == [1 - 2**31, 0, 2]
-    assert buffers.verdicts[0, STOP] == 0
+    assert buffers.verdicts[0, [STOP, MARGIN]].tolist() == [0, 0]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from time import perf_counter
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from lethegate.engine.messages import PolicyUpdate, Stop, TapSettings, Verdict
 from sae_gate import twin
-from sae_gate.buffers import END, NON_FINITE, STOP, Buffers, Step, read_stop
+from sae_gate.buffers import END, MARGIN, NON_FINITE, STOP, Buffers, Step, read_stop
 
 logger = logging.getLogger(f"vllm.{__name__}")
 
@@ -43,23 +44,24 @@ class Gate:
     def __init__(self, settings: TapSettings, step: Step, width: int) -> None:
         device = step.slots.device
         self.step = step
-        self._is_aria = settings.gate == "aria"
+        self.is_aria = settings.gate == "aria"
         self.buffers = Buffers(
             width=width,
             span=settings.span,
             max_columns=settings.max_columns,
             max_requests=len(step.slots),
             start_tokens=settings.start_tokens,
-            dtype=torch.bfloat16 if device.type == "cuda" and not self._is_aria else torch.float32,
+            dtype=torch.bfloat16 if device.type == "cuda" and not self.is_aria else torch.float32,
             device=device,
-            statistics=3 if self._is_aria else 2,
+            statistics=3 if self.is_aria else 2,
         )
-        self.prompt_lengths: dict[str, int] = {}  # by request id
+        self.prompt_lengths: dict[str, int] = {}  # by request id; only ARIA reads them
         self.traces: dict[str, Trace] = {}  # by request id
         self._detectors: list[str] = []
         self._has_shadows = False
         self._batch: Batch | None = None
         self._tapped = torch.zeros(0)
+        self._seconds = 0.0  # of the host's, in this step
 
     def install(self, update: PolicyUpdate) -> None:
         self.buffers.install(update.places, update.columns, update.heads, update.column_count)
@@ -67,14 +69,16 @@ class Gate:
         self._has_shadows = not update.heads.blocks.all()
 
     def begin(self, batch: Batch, fresh_slots: Tensor | None) -> None:
-        self._batch = batch
+        started, self._batch = perf_counter(), batch
         self.buffers.verdicts.zero_()
         if self._has_shadows:
             self.buffers.shadows.zero_()
         if fresh_slots is not None:
             self.buffers.reset(fresh_slots)
+        self._seconds = perf_counter() - started
 
     def score(self, hidden: Tensor, overlap: bool) -> None:
+        started = perf_counter()
         try:
             self._score(hidden, overlap)
         except Exception:
@@ -82,12 +86,13 @@ class Gate:
                 raise
             # The rows stay unwritten, which fails their requests. The engine lives on for the next ones.
             logger.exception("The gate could not score a step.")
+        self._seconds += perf_counter() - started
 
     def _score(self, hidden: Tensor, overlap: bool) -> None:
         if self.traces:
             self._tapped = hidden.clone()  # compiled models reuse its memory in later layers
         prompts = None
-        if self._is_aria:
+        if self.is_aria:
             prompts = (
                 [self.prompt_lengths[r] for r in self._batch.request_ids] if self._batch else [0] * len(self.step.slots)
             )
@@ -105,17 +110,21 @@ class Gate:
         batch, self._batch = self._batch, None
         if batch is None:
             return None
-        rows, detectors = len(batch.request_ids), self._detectors
+        started, rows, detectors = perf_counter(), len(batch.request_ids), self._detectors
         table = self.buffers.verdicts[:rows].to("cpu", non_blocking=True, copy=True)
         shadows = self.buffers.shadows[:rows].to("cpu", non_blocking=True, copy=True) if self._has_shadows else None
         traces = self._record_traces(batch) if self.traces else {}
+        seconds = self._seconds + perf_counter() - started
 
         def read() -> Verdict:
-            verdict = Verdict(_stops(batch, table.numpy(), detectors))
+            started, fields = perf_counter(), table.numpy()
+            verdict = Verdict(_stops(batch, fields, detectors))
+            verdict.margins = dict(zip(batch.request_ids, fields[:, MARGIN].tolist(), strict=True))
             if shadows is not None:
                 verdict.shadows = _shadows(batch, shadows.numpy(), detectors)
             for request_id, trace in traces.items():
                 trace.stop = trace.stop or verdict.stops.get(request_id)
+            verdict.seconds = seconds + perf_counter() - started
             return verdict
 
         return read

@@ -12,7 +12,7 @@ from torch import Tensor
 from vllm import SamplingParams
 from vllm.inputs import tokens_input
 
-from lethegate.engine.messages import SHADOW_NOTE, Fault, PolicyUpdate, Stop, TapSettings, Ticket
+from lethegate.engine.messages import NOTE_ID, Fault, Note, PolicyUpdate, Stop, TapSettings, Ticket
 from lethegate.engine.placement import Placement, Rule
 from sae_gate.span import is_start
 
@@ -37,10 +37,11 @@ class EngineLink:
         self.settings = TapSettings.read(engine.vllm_config)
         # By ticket number: told which shadow detectors fired.
         self.shadow_listeners: dict[int, Callable[[list[str]], None]] = {}
+        self.note_listeners: list[Callable[[Note], None]] = []
         self._placement = Placement(self.settings.max_columns, prefix=self.settings.gate == "aria")
         self._numbers = itertools.count()
         self._epoch = 0
-        self._read_shadow_notes()
+        self._read_notes()
 
     def ticket(self, traced: bool = False) -> Ticket:
         return Ticket(next(self._numbers), self._epoch, traced)
@@ -77,15 +78,20 @@ class EngineLink:
         muted = is_start(torch.tensor(tokens), torch.tensor(self.settings.start_tokens, dtype=torch.int64))
         return Traced(load(data)["hidden"][: len(tokens)], muted, trigger if in_text else None)
 
-    def _read_shadow_notes(self) -> None:
+    def _read_notes(self) -> None:
         processor = self.engine.output_processor
         process = processor.process_outputs
 
         def read_then_process(outputs: list[Any], *args: Any, **kwargs: Any) -> Any:
-            if outputs and outputs[0].request_id == SHADOW_NOTE:
-                for number, detectors in outputs[0].kv_transfer_params["hits"]:
-                    if listener := self.shadow_listeners.get(number):
-                        listener(detectors)
+            if outputs and outputs[0].request_id == NOTE_ID:
+                self._deliver(Note(**outputs[0].kv_transfer_params))
             return process(outputs, *args, **kwargs)
 
         processor.process_outputs = read_then_process
+
+    def _deliver(self, note: Note) -> None:
+        for number, detectors in note.shadows:
+            if listener := self.shadow_listeners.get(number):
+                listener(detectors)
+        for note_listener in self.note_listeners:
+            note_listener(note)

@@ -12,8 +12,8 @@ from sae_gate.span import Columns
 
 # Our entry in vLLM's `additional_config` and in a request's `extra_args`.
 KEY = "lethegate"
-# vLLM skips outputs for requests it does not know, so one with this id carries shadow triggers past it.
-SHADOW_NOTE = "lethegate-shadow-note"
+# vLLM skips outputs for requests it does not know, so one with this id carries a `Note` past it.
+NOTE_ID = "lethegate-note"
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,18 @@ class Verdict:
 
     stops: dict[str, Stop] = field(default_factory=dict)
     shadows: dict[str, list[str]] = field(default_factory=dict)
+    margins: dict[str, int] = field(default_factory=dict)  # MARGIN fields
+    seconds: float = 0  # that the worker's host spent in the gate
+
+
+@dataclass
+class Note:
+    """What the scheduler has to tell the server since its last note."""
+
+    shadows: list[tuple[int, list[str]]] = field(default_factory=list)  # ticket numbers, with detectors that fired
+    margins: list[float] = field(default_factory=list)  # of the requests that ended
+    steps: int = 0
+    seconds: float = 0
 
 
 @dataclass(frozen=True)

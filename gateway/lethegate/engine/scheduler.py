@@ -12,7 +12,8 @@ from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.request import RequestStatus
 
 from lethegate.engine.clean_blocks import CleanBlocks
-from lethegate.engine.messages import SHADOW_NOTE, Stop, TapSettings, Ticket, Verdict
+from lethegate.engine.messages import NOTE_ID, Stop, TapSettings, Ticket, Verdict
+from lethegate.engine.notes import Notes
 from lethegate.engine.orphan import exit_with_parent
 
 
@@ -24,6 +25,7 @@ class GatedScheduler(Scheduler):
         self._end_tokens = frozenset(settings.end_tokens)
         self._held: dict[str, Any] = {}
         self._endings: dict[str, tuple[Any, Any]] = {}  # how a request ended, once only the extra step is left
+        self._notes = Notes()
 
         cached_hashes = self.kv_cache_config.num_blocks * self.block_size // self.hash_block_size
         self._clean = CleanBlocks(self.hash_block_size, settings.span, cached_hashes)
@@ -43,6 +45,8 @@ class GatedScheduler(Scheduler):
             self._distrust_all()
         if ticket.epoch == self._epoch and not ticket.traced:
             self._trusted.add(request.request_id)
+        if not ticket.traced:
+            self._notes.follow(request.request_id)
         # The engine's context is one token longer than the served one, to leave room for this step.
         request.max_tokens = min(request.max_tokens, self.max_model_len - 1 - request.num_prompt_tokens) + 1
         super().add_request(request)
@@ -55,11 +59,16 @@ class GatedScheduler(Scheduler):
         verdict = getattr(model_runner_output, "lethegate_verdict", None)
         if verdict is None:
             verdict = Verdict(dict.fromkeys(scheduler_output.num_scheduled_tokens, Stop(fault="unscored")))
-        notices = self._note_shadows(verdict.shadows) + self._stop(verdict.stops)
+        else:
+            self._notes.scored(verdict)
+        self._distrust_shadowed(verdict.shadows)
+        notices = self._stop(verdict.stops)
 
         bundles = super().update_from_output(scheduler_output, model_runner_output)
         for bundle in bundles.values():
             bundle.outputs = self._release(bundle.outputs)
+        if note := self._notes.take():  # first in its bundle, and for the only front end
+            notices.insert(0, (0, EngineCoreOutput(NOTE_ID, [], kv_transfer_params=vars(note))))
         for client, notice in reversed(notices):
             bundles.setdefault(client, EngineCoreOutputs()).outputs.insert(0, notice)
 
@@ -74,15 +83,12 @@ class GatedScheduler(Scheduler):
             self._endings.pop(request.request_id, None)
         return finished
 
-    def _note_shadows(self, shadows: dict[str, list[str]]) -> list[tuple[int, Any]]:
-        hits: dict[int, list[tuple[int, list[str]]]] = {}
+    def _distrust_shadowed(self, shadows: dict[str, list[str]]) -> None:
         for request_id, detectors in shadows.items():
             # A cache hit on this text would hide it from the shadow detector's count.
             self._trusted.discard(request_id)
             if request := self.requests.get(request_id):
-                hit = (Ticket.read(request.sampling_params).number, detectors)
-                hits.setdefault(request.client_index, []).append(hit)
-        return [(c, EngineCoreOutput(SHADOW_NOTE, [], kv_transfer_params={"hits": h})) for c, h in hits.items()]
+                self._notes.shadowed(Ticket.read(request.sampling_params).number, detectors)
 
     def _stop(self, stops: dict[str, Stop]) -> list[tuple[int, Any]]:
         notices = []
@@ -136,6 +142,7 @@ class GatedScheduler(Scheduler):
     def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         self._mark_clean(request)
         self._trusted.discard(request.request_id)
+        self._notes.ended(request.request_id)
         return super()._free_request(request, *args, **kwargs)
 
     def _mark_prompt(self, request_id: str) -> bool:

@@ -30,6 +30,7 @@ class Call:
     dropped_exchanges: int = 0
     removed_sentences: int = 0
     triggers: set[Trigger] = field(default_factory=set)
+    held_back_tokens: int | None = None  # the most that one choice had withheld at once; None unless it streamed
 
     def refuse(self, detector: str, cause: Cause, source: Source) -> None:
         self.triggers.add(Trigger(detector, "block"))

@@ -47,7 +47,10 @@ class Choices:
             if piece.index in self.open
             for cleared in self._screen_piece(output, piece, terms)
         ]
-        if released and not self._streaming:
+        if self._streaming:
+            held = (self._hold_backs[index].held_tokens for index in self.open & self._hold_backs.keys())
+            self._call.held_back_tokens = max([self._call.held_back_tokens or 0, *held])
+        elif released:
             released = [_with_pieces(released[0], [cleared.outputs[0] for cleared in released])]
         for cleared in released:
             cleared.finished = not self.open and cleared is released[-1]

@@ -20,7 +20,11 @@ class HoldBack(Generic[Piece]):
         self._stream = TermStream(prompt_end)
         self._spell, self._extra_tokens = spell, extra_tokens
         self._held: deque[tuple[Piece, int, int]] = deque()  # with the characters and tokens up to its end
-        self._characters = self._tokens = 0
+        self._characters = self._tokens = self._released_tokens = 0
+
+    @property
+    def held_tokens(self) -> int:
+        return self._tokens - self._released_tokens
 
     def add(self, piece: Piece, tokens: Sequence[int], terms: Terms, final: bool) -> list[Trigger]:
         """Returns the terms that `tokens` complete. After a blocking one, release nothing more."""
@@ -34,5 +38,6 @@ class HoldBack(Generic[Piece]):
         characters, tokens = self._characters - self._stream.undecided, self._tokens - self._extra_tokens
         released = []
         while self._held and (final or (self._held[0][1] <= characters and self._held[0][2] <= tokens)):
-            released.append(self._held.popleft()[0])
+            piece, _, self._released_tokens = self._held.popleft()
+            released.append(piece)
         return released

@@ -4,18 +4,20 @@ from collections import Counter as Tally
 from collections.abc import Iterator
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter
+from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from lethegate.control.policy import Trigger
 from lethegate.control.registry import Registry
 from lethegate.engine.link import EngineLink
-from lethegate.engine.messages import Fault
+from lethegate.engine.messages import Fault, Note
 from lethegate.formats.admin import Status
 from lethegate.server.call import Call, Cause, Source
 
 OUTCOMES = ("answered", "refused", "error", "rejected", "disconnected")
+MARGIN_BUCKETS = (-16, -8, -4, -2, -1, -0.5, 0, 0.5, 1, 2, 4, 8)
+HELD_BACK_BUCKETS = (0, 1, 2, 4, 8, 16, 32, 64, 128)
 
 
 class Metrics(Collector):
@@ -25,12 +27,20 @@ class Metrics(Collector):
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"lethegate_{name}", meaning, labels, registry=prometheus)
 
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"lethegate_{name}", meaning, buckets=buckets, registry=prometheus)
+
         self._registry = registry
         self._requests = counter("requests", "Generation requests.", "api", "outcome")
         self._refusals = counter("refusals", "Refused requests, by what triggered and where.", "cause", "source")
         self._dropped = counter("dropped_exchanges", "Earlier exchanges left out of a chat because they trigger.")
         self._removed = counter("removed_sentences", "Sentences of context left out because they mention a subject.")
         self.gate_errors = counter("gate_errors", "Prompts that the gate could not score.", "kind")
+        self._gate_steps = counter("gate_steps", "Engine steps that passed the gate.")
+        self._gate_seconds = counter("gate_seconds", "The worker's time in the gate, without a GPU's own work.")
+        self._margins = histogram("score_margin", "A request's highest score minus threshold.", MARGIN_BUCKETS)
+        self._held_back = histogram("held_back_tokens", "The most that a stream withheld at once.", HELD_BACK_BUCKETS)
+        link.note_listeners.append(self._count_note)
         self._triggers: Tally[Trigger] = Tally()
         for api in apis:
             for outcome in OUTCOMES:
@@ -49,6 +59,14 @@ class Metrics(Collector):
         self._removed.inc(call.removed_sentences)
         if call.refusal:
             self._refusals.labels(*call.refusal).inc()
+        if call.held_back_tokens is not None:
+            self._held_back.observe(call.held_back_tokens)
+
+    def _count_note(self, note: Note) -> None:
+        self._gate_steps.inc(note.steps)
+        self._gate_seconds.inc(note.seconds)
+        for margin in note.margins:
+            self._margins.observe(margin)
 
     def collect(self) -> Iterator[Metric]:
         records = self._registry.records.values()
