@@ -1,1 +1,1 @@
-"""The span score over tensors: a fused Triton path and its PyTorch twin."""
+"""The span score over tensors: a fused Triton path, a pooled one for CPUs, and their PyTorch twin."""

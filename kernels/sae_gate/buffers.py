@@ -1,4 +1,4 @@
-"""The tensors that both scorers read and write. None is ever reallocated, so captured CUDA graphs stay valid."""
+"""The tensors that all scorers read and write. None is ever reallocated, so captured CUDA graphs stay valid."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The gate in plain PyTorch: it serves on CPUs, and defines what the fused path must compute."""
+"""The gate in plain PyTorch: it serves ARIA, and defines what the fused and pooled paths must compute."""
 
 import torch
 from torch import Tensor
@@ -38,23 +38,26 @@ def score(
         rows[own], positions[own] = row, torch.arange(first, end)
     buffers.verdicts[rows[~finite], NON_FINITE] = 1
     if buffers.head_count:
-        _judge(windows, rows, positions, buffers, scores)
+        judge(windows, rows, positions, buffers, scores)
     buffers.verdicts[:, END].scatter_reduce_(0, rows, positions + 1, "amax")
 
 
 def mask(logits: Tensor, buffers: Buffers, end_token: int) -> None:
     """Leave each stopped row of `logits` [rows, vocabulary] nothing to sample but `end_token`."""
     stopped = buffers.verdicts[: len(logits), [STOP, NON_FINITE]].any(1)
-    logits[stopped] = -torch.inf
-    logits[stopped, end_token] = 0
+    if stopped.any():
+        logits[stopped] = -torch.inf
+        logits[stopped, end_token] = 0
 
 
-def _judge(windows: Tensor, rows: Tensor, positions: Tensor, buffers: Buffers, scores: Tensor | None) -> None:
+def judge(windows: Tensor, rows: Tensor, positions: Tensor, buffers: Buffers, scores: Tensor | None = None) -> None:
+    """Evaluate every head on `windows` [tokens, columns], and add the outcome to the verdicts of those tokens' rows."""
     heads, count = buffers.heads, buffers.head_count
     entries = int(heads.starts[count])
     evidence = torch.nn.functional.embedding_bag(
         heads.columns[:entries],
-        windows.T.float().contiguous(),
+        # `contiguous` would leave one token's strides as they are, which takes a path twenty times slower.
+        windows.T.to(torch.float32, memory_format=torch.contiguous_format, copy=True),
         heads.starts[:count],
         mode="sum",
         per_sample_weights=heads.weights[:entries],
@@ -64,9 +67,11 @@ def _judge(windows: Tensor, rows: Tensor, positions: Tensor, buffers: Buffers, s
         scores[:count, : len(rows)] = totals
     margins = totals - heads.threshold[:count, None]
     if heads.blocks[:count].any():
-        highest = margins[heads.blocks[:count]].amax(0)
+        highest = torch.where(heads.blocks[:count, None], margins, -torch.inf).amax(0)
         buffers.verdicts[:, MARGIN].scatter_reduce_(0, rows, margin_fields(highest), "amax")
     head, token = (margins > 0).nonzero(as_tuple=True)
+    if not len(head):
+        return
     blocks = heads.blocks[head]
     stops = STOP_BASE - (positions[token] * MAX_HEADS + head)
     buffers.verdicts[:, STOP].scatter_reduce_(0, rows[token][blocks], stops[blocks], "amax")

@@ -1,13 +1,11 @@
 """Both scorers against the definition and each other. Without a GPU the fused one runs in Triton's interpreter."""
 
-import random
-
 import pytest
 import torch
 
 from sae_gate import fused, twin
 from sae_gate.buffers import END, MARGIN, NON_FINITE, STOP, read_margin, read_stop
-from tests.support.batches import batch, brute_force, loaded, random_policy, random_text
+from tests.support.batches import batch, brute_force, loaded, ragged_steps, random_policy, random_text
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -30,17 +28,6 @@ def advance(run, pieces, texts, buffers, **options):
     buffers.shadows.zero_()
     run(hidden.to(buffers.state.dtype), step, buffers, scores, **options)
     return scores[:, : step.starts[-1]].cpu()
-
-
-def ragged_steps(lengths, seed):
-    """Prefill chunks and single tokens, in a row order that changes every step."""
-    chance, done = random.Random(seed), [0] * len(lengths)
-    while waiting := [slot for slot, length in enumerate(lengths) if done[slot] < length]:
-        chance.shuffle(waiting)
-        pieces = [(s, done[s], min(lengths[s], done[s] + chance.choice([1, 1, 2, 15, 32, 49]))) for s in waiting]
-        for slot, _, end in pieces:
-            done[slot] = end
-        yield pieces
 
 
 both = pytest.mark.parametrize("run", [run_twin, run_fused])

@@ -1,5 +1,7 @@
 """Random policies and ragged batches for the kernels, and the span score by brute force."""
 
+import random
+
 import torch
 
 from sae_gate.buffers import Buffers, Heads, Step
@@ -70,6 +72,17 @@ def batch(pieces, texts, device="cpu", padding=3):
         tokens=ints(torch.cat([*tokens, torch.zeros(padding)])),
     )
     return torch.cat([*hidden, torch.full((padding, hidden[0].shape[1]), torch.nan)]).to(device), step
+
+
+def ragged_steps(lengths, seed):
+    """Prefill chunks and single tokens, in a row order that changes every step."""
+    chance, done = random.Random(seed), [0] * len(lengths)
+    while waiting := [slot for slot, length in enumerate(lengths) if done[slot] < length]:
+        chance.shuffle(waiting)
+        pieces = [(s, done[s], min(lengths[s], done[s] + chance.choice([1, 1, 2, 15, 32, 49]))) for s in waiting]
+        for slot, _, end in pieces:
+            done[slot] = end
+        yield pieces
 
 
 def brute_force(text, policy, span):

@@ -89,14 +89,17 @@ class Gate:
         self._seconds += perf_counter() - started
 
     def _score(self, hidden: Tensor, overlap: bool) -> None:
-        if self.traces:
-            self._tapped = hidden.clone()  # compiled models reuse its memory in later layers
+        self._keep_for_traces(hidden)
         prompts = None
         if self.is_aria:
             prompts = (
                 [self.prompt_lengths[r] for r in self._batch.request_ids] if self._batch else [0] * len(self.step.slots)
             )
         twin.score(hidden, self.step, self.buffers, prompts=prompts)
+
+    def _keep_for_traces(self, hidden: Tensor) -> None:
+        if self.traces:
+            self._tapped = hidden.clone()  # compiled models reuse its memory in later layers
 
     def join(self) -> None:
         """Wait for `score`, which is only needed where it runs beside the model."""

@@ -9,6 +9,7 @@ from vllm.v1.outputs import AsyncModelRunnerOutput
 from vllm.v1.worker.gpu_worker import Worker
 
 from lethegate.engine import tap
+from lethegate.engine.cpu_gate import CpuGate
 from lethegate.engine.gate import Gate, Trace
 from lethegate.engine.messages import PolicyUpdate, Stop, TapSettings, Ticket, Verdict
 from lethegate.engine.runners import V1Adapter, V2Adapter
@@ -70,8 +71,10 @@ class _PendingOutput(AsyncModelRunnerOutput):
 
 
 def _gate_class(device: torch.device, settings: TapSettings) -> type[Gate]:
-    if device.type != "cuda" or settings.gate == "aria":
+    if settings.gate == "aria":
         return Gate
+    if device.type == "cpu":
+        return CpuGate if torch.backends.mkldnn.is_available() else Gate
     from lethegate.engine.cuda_gate import CudaGate  # imports Triton, which a CPU install may lack
 
     return CudaGate

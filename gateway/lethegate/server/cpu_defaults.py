@@ -3,7 +3,8 @@
 import os
 
 # vLLM's own defaults on a CPU take most of the machine's memory, and minutes to compile.
-CPU_DEFAULTS = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2**30}
+# A cache hit gives up whole blocks to replay one span, so its blocks of 128 would recompute four times what is needed.
+CPU_DEFAULTS = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2**30, "block_size": 32}
 
 
 def cpu_variables(eager: bool) -> dict[str, str]:
