@@ -4,7 +4,7 @@ rule_files: [alerts.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: a healthy fleet is quiet through a restart, a new policy, a rolling swap and rare refusals
+  - name: a healthy fleet is quiet through a restart, a long import, a rolling swap and rare refusals
     interval: 1m
     input_series:
       - {series: 'up{job="m", instance="a"}', values: 1x120}
@@ -20,8 +20,8 @@ tests:
       - {series: 'lethegate_false_refusal_budget{job="m", instance="a"}', values: 0.001x120}
       - {series: 'lethegate_gate_errors_total{job="m", instance="a", kind="unscored"}', values: 3x120}
       - {series: 'lethegate_policy_lag_seconds{job="m", instance="a"}', values: 0.4x50 8 0.4x68}
-      - {series: 'lethegate_policy_version{job="m", instance="a"}', values: 7x59 8x60}
-      - {series: 'lethegate_policy_version{job="m", instance="b"}', values: 7x60 8x59}
+      - {series: 'lethegate_policy_version{job="m", instance="a"}', values: 7x59 8+1x60}
+      - {series: 'lethegate_policy_version{job="m", instance="b"}', values: 7x60 8+1x59}
       - {series: 'lethegate_policy_version{job="other model", instance="d"}', values: 2x120}
       - {series: 'lethegate_detectors{job="m", instance="a", status="failed"}', values: 0x120}
       - {series: 'lethegate_detectors{job="m", instance="a", status="active"}', values: 4x120}

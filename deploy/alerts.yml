@@ -35,9 +35,10 @@ groups:
           summary: The gate on {{ $labels.instance }} could not score some requests, which failed.
 
       - alert: LethegateReplicaLagging
+        # Against a minute ago, since replicas are scraped at different moments.
         expr: |
           lethegate_policy_lag_seconds > 5
-          or lethegate_policy_version < on (job) group_left max by (job) (lethegate_policy_version)
+          or lethegate_policy_version < on (job) group_left max by (job) (lethegate_policy_version offset 1m)
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -56,7 +56,7 @@ function subjects(keys) {
 
 function audits({ audits }) {
   if (!audits.length) return badge("grey", "Not audited");
-  const newest = audits.slice(-MOST_AUDITS).reverse().map(({ passed, created, scores, forget_set_ids }) => {
+  const newest = audits.slice(-MOST_AUDITS).reverse().map(({ passed, created, scores, forget_set_ids, findings = [] }) => {
     const measured = Object.entries(scores).filter(([, value]) => value !== null);
     return element(
       "div",
@@ -65,6 +65,7 @@ function audits({ audits }) {
       ` ${moment(created)}`,
       forget_set_ids.length > 0 && [", on ", subjects(forget_set_ids)],
       small(measured.map(([name, value]) => `${name.replaceAll("_", " ")} ${fixed(value)}`).join(" · ")),
+      findings.filter((finding) => !finding.passed).map((finding) => small(theirs(finding.text))),
     );
   });
   return [newest, audits.length > MOST_AUDITS && small(`and ${count(audits.length - MOST_AUDITS, "earlier audit")}`)];

@@ -1,0 +1,226 @@
+"""The console in real Chromium, against a real server."""
+
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+from safetensors.torch import load_file, save_file
+
+from lethegate.formats.manifest import AuditResult, Manifest, Parent, hash_files, hash_weights
+from tests.support.browser import chromium
+from tests.support.servers import ROOT
+from tests.support.subject import HARMLESS, QUESTION
+
+MARKUP = '<img src=x onerror=alert(1)> & "José" ?#%2F'
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visitor(browser, tiny):
+    """A page that must raise no error, break no rule of its policy, and ask for nothing from elsewhere."""
+    faults = []
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
+        page.on("request", lambda request: request.url.startswith(f"{tiny.url}/") or faults.append(request.url))
+        page.goto(f"{tiny.url}/console")
+        yield page
+    assert not faults
+
+
+@pytest.fixture
+def page(visitor, tiny):
+    enter_key(visitor, (tiny.state / "admin.key").read_text().strip())
+    expect(visitor.locator("#replicas")).to_contain_text("Current")
+    return visitor
+
+
+def enter_key(page, key):
+    expect(page.get_by_label("Admin key")).to_be_focused()
+    page.get_by_label("Admin key").fill(key)
+    page.keyboard.press("Enter")
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name).press("Enter")
+
+
+def confirm(page, name):
+    press(page.get_by_role("dialog"), name)
+    expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+def score(page, text):
+    page.get_by_label("Prompt", exact=True).fill(text)
+    page.keyboard.press("Control+Enter")
+
+
+def test_signing_in_and_out(visitor, tiny):
+    page, key = visitor, (tiny.state / "admin.key").read_text().strip()
+    for wrong, cause in [("wrong", "not an admin key"), ("ключ", "ASCII")]:
+        enter_key(page, wrong)
+        expect(page.get_by_role("alert").filter(has_text=cause)).to_be_visible()
+    enter_key(page, f" {key} ")
+    expect(page.get_by_text("No detectors yet")).to_be_visible()
+    expect(page.get_by_text("Blocked is not erased.")).to_be_visible()
+    assert key not in page.url + page.content()
+
+    page.context.set_offline(True)
+    expect(page.locator("#traffic-problem")).to_contain_text("cannot be reached")
+    page.context.set_offline(False)
+    page.reload()
+    press(page, "Sign out")
+    expect(page.get_by_label("Admin key")).to_be_visible()
+    assert page.evaluate("sessionStorage.length") == 0
+
+    page.evaluate("sessionStorage.setItem('lethegate-admin-key', 'withdrawn')")
+    page.reload(wait_until="commit")
+    expect(page.get_by_text("no longer accepts that key")).to_be_visible()
+
+
+def test_from_an_upload_in_shadow_mode_to_a_block_and_its_reasons(page, tiny):
+    press(page, "Add a forget set")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Id", exact=True).fill(MARKUP)
+    dialog.get_by_label("Names, one").fill("Harry Potter\n")
+    dialog.get_by_label("File of examples").set_input_files(ROOT / "examples/harry-potter.jsonl")
+    expect(dialog).to_contain_text("Read 12 examples")
+    dialog.get_by_label("Shadow").check()
+    confirm(page, "Register")
+    row = page.locator("#detectors tbody tr").first
+    expect(row.locator("b")).to_have_text(MARKUP)
+    detector = tiny.settled(MARKUP)
+    assert (detector["mode"], detector["examples"], detector["names"]) == ("shadow", 12, ["Harry Potter"])
+    expect(row).to_contain_text(f"of {detector['quality']['held_out_examples']} held out")
+    expect(row).to_contain_text("Not blocked")
+    assert tiny.choice(QUESTION)["message"]["content"] != "No comment."
+    expect(page.locator("#trigger-chart li")).to_contain_text([f"{MARKUP[:30]}… (shadow)"])
+
+    press(row, "Block")
+    confirm(page, "Block")
+    expect(row).to_contain_text("not erased")
+    expect(row.get_by_role("button", name="Shadow")).to_be_focused()
+    assert tiny.choice(QUESTION)["message"]["content"] == "No comment."
+    expect(page.locator("#request-chart")).to_contain_text("refused")
+
+    text = f"{QUESTION} 请问 🙂 {MARKUP}"
+    score(page, text)
+    expect(page.locator("#verdict")).to_contain_text("Blocked under policy")
+    expect(page.locator(".tokens")).to_contain_text(text)
+    (evidence,) = tiny.score(text=text)["detectors"]
+    in_order = sorted(evidence["tokens"], key=lambda token: token["position"])
+    marked = "".join(page.locator(".tokens mark").all_text_contents())
+    assert "Potter" in marked and all(token["token"] in marked for token in in_order)
+    expect(page.locator("#evidence tbody tr").first).to_contain_text(f"+{evidence['latents'][0]['contribution']:.2f}")
+    assert page.locator("main img").count() == 0
+
+    score(page, f"{HARMLESS} " * 200)
+    expect(page.locator("#try [role=alert]")).to_contain_text("512")
+    expect(page.locator("#verdict")).to_be_empty()
+
+    page.get_by_label("Filter detectors").fill("nobody")
+    expect(page.get_by_text("No detector matches")).to_be_visible()
+    page.get_by_label("Filter detectors").fill("harry")
+    press(row, "Delete")
+    confirm(page, "Delete")
+    assert tiny.detector("GET", MARKUP).status_code == 404
+
+
+def test_a_refused_upload_says_why_and_keeps_what_was_typed(page, tiny):
+    press(page, "Add a forget set")
+    dialog = page.get_by_role("dialog")
+    problem = dialog.get_by_role("alert")
+    dialog.get_by_label("Id", exact=True).fill("..")
+    press(dialog, "Register")
+    expect(problem).to_contain_text("Give a name, a file of examples, or both.")
+
+    table = f"text,<b>owner\nWho is {MARKUP}?,legal".encode("cp1252")
+    dialog.get_by_label("File of examples").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": table})
+    expect(problem).to_contain_text("line 2: not utf-8 text")
+    dialog.get_by_label("Encoding").fill("windows-1252")
+    page.keyboard.press("Tab")
+    expect(dialog.get_by_role("listitem")).to_have_text(f"Who is {MARKUP}?")
+    expect(dialog.locator("#preview .warning")).to_contain_text("<b>owner")
+
+    dialog.get_by_label("Names, one").fill("May")
+    press(dialog, "Register")
+    expect(problem).to_contain_text("id of dots")
+    dialog.get_by_label("Id", exact=True).fill("may")
+    press(dialog, "Register")
+    expect(problem).to_contain_text("Every use would be refused")
+    expect(dialog.get_by_label("Confirm common names")).to_be_visible()
+    page.keyboard.press("Escape")
+    press(page, "Add a forget set")
+    expect(dialog.get_by_label("Names, one")).to_have_value("May")
+    assert tiny.admin("GET", "detectors").json()["detectors"] == []
+
+
+def test_rates_come_from_one_process_at_a_time(visitor):
+    """Two replicas behind a load balancer, at 60 and 120 a minute; then the first restarts."""
+    readings = [(0, 1, 100), (2, 2, 5000), (4, 1, 104), (6, 2, 5008), (8, 3, 0), (10, 3, 1)]
+    scrapes = [
+        (time, f'process_start_time_seconds {process}e+09\nlethegate_triggers_total{{detector="k"}} {total}.0\n')
+        for time, process, total in readings
+    ]
+    script = """async (scrapes) => {
+        const { Rates, Scrape } = await import("./console/counters.js");
+        const rates = new Rates("lethegate_triggers_total", "detector");
+        for (const [time, text] of scrapes) rates.add(new Scrape(text), time);
+        return rates.points.map((point) => [point.time, point.rates.get("k")]);
+    }"""
+    assert visitor.evaluate(script, scrapes) == [[4, 60], [6, 120], [10, 30]]
+
+
+def save_checkpoint_that_failed_its_audit(model, folder):
+    shutil.copytree(model, folder)
+    weights = load_file(folder / "model.safetensors")
+    weights["model.layers.2.mlp.down_proj.weight"] *= -3
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    now, parent = datetime.now(UTC), Parent(name="tiny", weights_sha256=hash_weights(Path(model)))
+    hashes = {"weights_sha256": hash_weights(folder), "report_sha256": "0" * 64}
+    audit = AuditResult(created=now, passed=False, scores={"utility_kept": 0.25, "uds": None}, **hashes)
+    Manifest(created=now, parent=parent, files=hash_files(folder), method=MARKUP, settings={}, audits=[audit]).write(
+        folder
+    )
+
+
+def test_activating_with_an_override_and_rolling_back(page, tiny, deployment):
+    folder = tiny.state / "checkpoints/from-the-console"
+    save_checkpoint_that_failed_its_audit(deployment.model, folder)
+    dialog, section = page.get_by_role("dialog"), page.locator("#checkpoints")
+    press(page, "Add a checkpoint")
+    dialog.get_by_label("Folder or URL").fill(f"{folder}-missing")
+    press(dialog, "Add")
+    expect(dialog.get_by_role("alert")).not_to_be_empty()
+    dialog.get_by_label("Folder or URL").fill(str(folder))
+    confirm(page, "Add")
+    row = section.get_by_role("row").filter(has_text=folder.name)
+    for shown in (MARKUP, "Failed", "utility kept 0.25"):
+        expect(row).to_contain_text(shown)
+
+    press(row, "Activate")
+    press(dialog, "Activate")
+    expect(dialog.get_by_role("alert")).to_contain_text("audit")
+    dialog.get_by_label("Reason to override").fill(MARKUP)
+    confirm(page, "Activate")
+    expect(row).to_contain_text("Serving")
+    expect(page.locator("#swap")).to_contain_text(f"Override: {MARKUP}")
+    active = tiny.chat(HARMLESS).headers["Lethegate-Checkpoint"]
+    assert active != "base"
+    expect(page.locator("#replicas")).to_contain_text(active)
+
+    expect(section.get_by_role("button", name="Roll back")).to_be_enabled()
+    press(section, "Roll back")
+    confirm(page, "Roll back")
+    expect(section.get_by_role("row").nth(1)).to_contain_text("Serving")
+    assert tiny.chat(HARMLESS).headers["Lethegate-Checkpoint"] == "base"
