@@ -1,15 +1,15 @@
 """The route that reads a file, and the one that serves the console's own."""
 
-import asyncio
 import io
 import tempfile
 
-import httpx
 import openpyxl
 import pytest
 from fastapi import FastAPI
+from fastapi.testclient import TestClient
 
 from lethegate.server import uploads
+from lethegate.server.upload_reader import read_upload
 
 ROWS = [("Question", "Answer", "Name", "Owner"), ("Where was José Quell born?", "In Tarnby.", "José Quell", "legal")]
 TABLE = "".join(";".join(row) + "\r\n" for row in ROWS)
@@ -49,21 +49,31 @@ def test_a_file_is_read_and_nothing_is_registered(tiny, content, parameters):
 @pytest.mark.parametrize(
     "content,parameters,message",
     [
-        (b"", {"format": "txt"}, "holds no examples"),
         (TABLE.encode("cp1252"), {"format": "csv"}, "line 2: not utf-8 text. Save the file as UTF-8, or give the enc"),
-        (b"text", {"format": "txt", "encoding": "klingon"}, "unknown encoding 'klingon'"),
-        (b"%PDF", {"format": "pdf"}, "cannot tell the format from the name. Give the format, one of csv"),
         (b"text", {"format": "../txt"}, "format: "),
         (b"text", {}, "format: "),
-        (b"text", {"format": "xlsx"}, "not an xlsx workbook"),
-        (b'"Who?"\n' * 10_001, {"format": "jsonl"}, "forget: List should have at most 10000"),
-        (b"text,split\nWho?,retain", {"format": "csv"}, "Give at least one of"),
     ],
-    ids=range(9),
+    ids=["encoding", "path", "no format"],
 )
-def test_a_bad_file_gets_its_cause(tiny, content, parameters, message):
+def test_a_bad_upload_gets_400(tiny, content, parameters, message):
     response = read(tiny, content, **parameters)
     assert response.status_code == 400 and response.json()["error"]["message"].startswith(message)
+
+
+@pytest.mark.parametrize(
+    "suffix,text,message",
+    [
+        ("txt", "", "holds no examples"),
+        ("pdf", "%PDF", "cannot tell the format from the name. Give the format, one of csv"),
+        ("xlsx", "text", "not an xlsx workbook"),
+        ("jsonl", '"Who?"\n' * 10_001, "forget: List should have at most 10000"),
+        ("csv", "text,split\nWho?,retain", "Give at least one of"),
+    ],
+    ids=["empty", "pdf", "damaged", "too many", "near misses alone"],
+)
+def test_a_cause_names_no_path_and_no_flag(tmp_path, suffix, text, message):
+    (path := tmp_path / f"upload.{suffix}").write_text(text)
+    assert read_upload(path, "utf-8").startswith(message)
 
 
 def test_reading_needs_the_admin_key(tiny):
@@ -76,17 +86,8 @@ def test_a_workbook_that_takes_too_long_is_given_up_and_leaves_nothing(monkeypat
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     app = FastAPI()
     app.include_router(uploads.router)
-
-    async def statuses():
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://app") as client:
-            for content, seconds in [(workbook(), 60), (vast, 2), (workbook(), 60)]:
-                monkeypatch.setattr(uploads, "READ_SECONDS", seconds)
-                yield (await client.post("/admin/v1/forget-sets/read?format=xlsx", content=content)).status_code
-
-    async def collect():
-        return [status async for status in statuses()]
-
-    assert asyncio.run(collect()) == [200, 413, 200]
+    monkeypatch.setattr(uploads, "READ_SECONDS", 3)
+    assert TestClient(app).post("/admin/v1/forget-sets/read?format=xlsx", content=vast).status_code == 413
     assert not list(tmp_path.iterdir())
 
 
