@@ -1,0 +1,123 @@
+"""However the engine cuts and interleaves a request's choices, each is released whole or stops short of the name."""
+
+from dataclasses import dataclass, field
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from vllm import CompletionOutput, RequestOutput, SamplingParams
+from vllm.sampling_params import RequestOutputKind
+
+from lethegate.control.policy import Terms, Trigger
+from lethegate.detectors.terms import TermMatcher
+from lethegate.engine.messages import Stop
+from lethegate.server.call import REFUSED, Call
+from lethegate.server.choices import Choices
+from tests.support.models import tokenizer
+
+BLOCK, SHADOW = Trigger("blocked", "block"), Trigger("watched", "shadow")
+TERMS = Terms(TermMatcher({"b": ["Mira Quell", "Zoë Ng"], "s": ["Osric"]}), {"b": BLOCK, "s": SHADOW})
+# Names, their halves and near misses, and characters that take several tokens.
+WORDS = [
+    "Mira",
+    " Mira",
+    " Quell",
+    "Quell",
+    " mira quell",
+    " Quiet",
+    " Zoë",
+    " Ng",
+    "ram",
+    " Osric",
+    " ",
+    ".",
+    "\\n",
+    "🜁",
+]
+PROMPT = "Go on:\n"
+REFUSAL = [7, 8]
+
+
+@dataclass
+class Answer:
+    """One choice: what the engine will say, and what the client has got of it."""
+
+    tokens: list[int]
+    trigger_at: int | None  # a head stops it once this many tokens are out
+    sent: int = 0
+    released: list[int] = field(default_factory=list)
+    endings: list[str] = field(default_factory=list)
+
+    def next_piece(self, index, size):
+        first, last = self.sent, len(self.tokens) if self.trigger_at is None else self.trigger_at
+        self.sent = min(last, first + size)
+        if first == self.trigger_at:
+            stop = Stop(BLOCK.detector, 1000 + first).encode()
+            return CompletionOutput(index, "", [], None, None, finish_reason="abort", stop_reason=stop)
+        reason = "stop" if self.sent == len(self.tokens) and self.trigger_at is None else None
+        return CompletionOutput(index, "", self.tokens[first : self.sent], None, None, finish_reason=reason)
+
+    def matches(self, key):
+        return [match for match in TERMS.matcher.find(tokenizer().decode(self.tokens)) if match.key == key]
+
+
+@st.composite
+def answers(draw):
+    words = draw(st.lists(st.sampled_from(WORDS), min_size=1, max_size=10))
+    parts = draw(st.sampled_from([words, ["".join(words)], list("".join(words))]))  # a model may spell it any way
+    tokens = [token for part in parts for token in tokenizer().encode(part, add_special_tokens=False)]
+    return Answer(tokens, draw(st.integers(0, len(tokens))) if draw(st.integers(0, 3)) == 3 else None)
+
+
+def run(data, expected, extra_tokens, terms):
+    """Feeds `Choices` as the choke point does, and yields after each of the engine's outputs."""
+    call, prompt = Call(), tokenizer().encode(PROMPT)
+    params = SamplingParams(n=len(expected), output_kind=RequestOutputKind.DELTA)
+    choices, finished = Choices(call, prompt, params, tokenizer(), REFUSAL, extra_tokens), []
+    while choices.open:
+        indexes = data.draw(st.lists(st.sampled_from(sorted(choices.open)), min_size=1, unique=True))
+        pieces = [expected[index].next_piece(index, data.draw(st.integers(1, 4))) for index in indexes]
+        for output in choices.screen(RequestOutput("id", "", prompt, None, pieces, finished=False), terms):
+            finished.append(output.finished)
+            for piece in output.outputs:
+                answer = expected[piece.index]
+                assert not answer.endings, "nothing follows a choice's end"
+                answer.endings += filter(None, [piece.finish_reason])
+                if piece.finish_reason == REFUSED:
+                    assert (piece.token_ids, piece.text) == (REFUSAL, "")
+                else:
+                    answer.released += piece.token_ids
+        yield call
+    assert finished == [False] * (len(finished) - 1) + [True]
+
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+requests = st.lists(answers(), min_size=1, max_size=3)
+
+
+@seeded
+@given(st.data(), requests, st.integers(0, 3))
+def test_a_choice_is_released_whole_or_refused_before_any_part_of_a_name(data, expected, extra_tokens):
+    *_, call = run(data, expected, extra_tokens, TERMS)
+    for answer in expected:
+        assert answer.released == answer.tokens[: len(answer.released)]
+        names = answer.matches("b")
+        if not names and answer.trigger_at is None:
+            assert (answer.released, answer.endings) == (answer.tokens, ["stop"])
+            assert not answer.matches("s") or SHADOW in call.triggers
+        else:
+            assert answer.endings == [REFUSED]
+            assert len(answer.released) <= max(0, answer.sent - extra_tokens)
+        if names:
+            assert len(tokenizer().decode(answer.released).rstrip("\ufffd")) <= min(name.start for name in names)
+    assert (call.refusal is not None) == any(answer.endings == [REFUSED] for answer in expected)
+
+
+@settings(seeded, max_examples=30)
+@given(st.data(), requests, st.integers(0, 3))
+def test_with_no_name_in_sight_only_the_asked_for_tokens_wait(data, expected, extra_tokens):
+    absent = Terms(TermMatcher({"b": ["Hieronymus Vantongeren"]}), {"b": BLOCK})
+    for _ in run(data, expected, extra_tokens, absent):
+        for answer in expected:
+            # A piece of up to 4 tokens goes out whole, and a backslash waits to see whether it starts an escape.
+            if not answer.endings and "\\" not in tokenizer().decode(answer.tokens):
+                assert min(extra_tokens, answer.sent) <= answer.sent - len(answer.released) <= extra_tokens + 3
