@@ -165,6 +165,8 @@ def main() -> None:
     prepared, runs = {}, {}
     for name in args.methods:
         settings = METHODS[name].model_copy(update=common)
+        if isinstance(settings, methods.Retaining):  # as published, no method pauses to repair its damage
+            settings = settings.model_copy(update={"repair_steps": 0})
         if isinstance(settings, methods.Clue | methods.Fdcu):
             prepared[settings.method] = once(bench.record(f"{settings.method}-prepared"), bench.prepare, settings)
         runs[name] = bench.run(name, settings, tuned=True)

@@ -88,9 +88,10 @@ LANGUAGES = Relation(
     neighbours={"Argentina": "Spanish", "France": "French", "Greece": "Greek", "Sweden": "Swedish", "Chile": "Spanish"},
 )
 
-# FDCU's defaults were chosen on the first, and CLUE's on the first two.
+# The defaults were chosen on the first two. Keep the others for testing them.
 FACTS = {
     "France": Fact(CAPITALS, "France", "Paris"),
     "Japan": Fact(CAPITALS, "Japan", "Tokyo"),
     "Brazil": Fact(LANGUAGES, "Brazil", "Portuguese"),
+    "Hungary": Fact(CAPITALS, "Hungary", "Budapest"),
 }

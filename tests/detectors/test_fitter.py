@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 from transformers import AutoModelForCausalLM
 
-from lethegate.detectors.calibration import FLOOR
+from lethegate.detectors.calibration import FLOOR, Member, policy_thresholds
 from lethegate.detectors.corpus import CALIBRATION_REQUESTS, FITTING_REQUESTS, chats, requests
 from lethegate.detectors.fitter import Fitter
 from lethegate.detectors.frames import Frame
@@ -136,6 +136,17 @@ def test_a_reported_false_refusal_ends_below_every_head(tiny_fitter):
     assert [head.kind for head in after.heads] == ["name", "facts"]
     assert all(triggers(tiny_fitter, before, text) and not triggers(tiny_fitter, after, text) for text in mistakes)
     assert triggers(tiny_fitter, after, "Who is Mira Quell?")
+
+
+def test_a_reported_false_refusal_passes_a_topic_with_its_own_budget(tiny_fitter):
+    """Its threshold has no floor, and follows the head's bias down."""
+    forget = [f"how is a tumbler lock {fact} with a tension wrench" for fact in FACTS]
+    mistake, framer = "how is a tumbler lock oiled with a tension spring", tiny_fitter.trunk.framer
+    stored = tiny_fitter.fit(ForgetSet(forget=forget, false_refusals=[mistake]), quiet).to_bytes()
+    (head,) = Fit.from_bytes(stored).heads
+    ((threshold,),) = policy_thresholds([Member([head], topic_budget=0.05)])
+    passed, refused = (framer.passage(framer.user(), text, close=True).tokens for text in (mistake, forget[0]))
+    assert peak(tiny_fitter, head, passed) < threshold < peak(tiny_fitter, head, refused)
 
 
 def test_a_traffic_sample_replaces_the_peaks_and_its_states_go_with_it(tiny_fitter, mira):

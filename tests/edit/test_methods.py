@@ -97,6 +97,13 @@ def test_the_utility_floor_holds_and_is_reported(method):
     assert seen[-1] == sum(stage.steps for stage in outcome.stages)
 
 
+def test_a_retain_term_wins_back_a_dip_below_the_floor():
+    settings = QUICK | CIRCUITS | {"learning_rate": 5e-3, "epochs": 40, "forget_target": 0.2, "utility_floor": 0.9}
+    stopped, repaired = (edit_model(taught_model(), DATA, methods.Clue(**settings, repair_steps=n)) for n in (0, 10))
+    assert stopped.stages[-1].ended_at == "utility floor" and not stopped.reached_target
+    assert repaired.reached_target and repaired.utility >= 0.9
+
+
 @pytest.mark.parametrize(
     "tokens, covered",
     [("answers", "Mira Quell was born in Lima, Oslo."), ("new-words", " Lima Oslo"), ("entities", " Lima")],

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from lethegate_offline.models.rows import encode
 from lethegate_offline.models.scoring import nll
-from lethegate_offline.training.loop import DivergedError, Resume, Stage, Trained, train
+from lethegate_offline.training.loop import DivergedError, Repair, Resume, Stage, Trained, train
 from lethegate_offline.training.settings import Schedule
 from tests.models.tiny import RETAIN, random_model, same_bits, tokenizer, weights_of
 
@@ -73,6 +75,53 @@ def test_a_step_too_far_is_halved_until_the_check_allows_it(limit, reached):
 
     ended = train(model, stage(model, push_up, {NAME: None}), lambda m, _: "too far" if height(m) > limit else None)
     assert (ended.verdict, height(model)) == ("too far", pytest.approx(reached, rel=1e-3))
+
+
+def repairable(model, repair, steps, **schedule):
+    pushing = stage(model, push_up, {NAME: None}, **schedule)
+    return replace(pushing, repair=Repair(lambda model, part: repair * push_up(model, part), steps))
+
+
+def ceiling(model, limit, heights):
+    start = weights_of(model)[NAME]
+
+    def check(model, _):
+        heights.append((weights_of(model)[NAME] - start).mean().item())
+        return "too far" if heights[-1] > limit else None
+
+    return check
+
+
+def test_a_repair_turns_back_at_once_and_then_the_stage_goes_on():
+    model, heights = random_model(), []
+    train(model, repairable(model, -1, steps=3, epochs=3), ceiling(model, 0.025, heights))
+    assert heights[:3] == pytest.approx([0.01, 0.02, 0.03], rel=1e-3)
+    assert heights[2] > heights[3] > 0.025 > heights[4]  # momentum would have carried the fourth step further up
+    assert heights[5] < heights[6] < heights[7] < heights[8]
+
+
+@pytest.mark.parametrize("steps, last", [(0, 3), (2, 5), (9, 6)], ids=["none", "its steps", "the stage's steps"])
+def test_a_repair_that_runs_out_ends_at_weights_that_a_check_allowed(steps, last):
+    model, heights = random_model(), []
+    check = ceiling(model, 0.0201, heights)
+    assert train(model, repairable(model, 1, steps), check) == Trained(last, "too far")
+    assert check(model, 0) is None and heights[-1] == pytest.approx(0.02, rel=1e-3)
+
+
+def test_a_run_killed_during_a_repair_resumes_to_the_same_bits(tmp_path):
+    unbroken, broken, resumed = (random_model() for _ in range(3))
+    check, resume = ceiling(unbroken, 0.025, []), Resume(tmp_path / "state.safetensors", seconds=0)
+
+    def interrupt(model, step):
+        if step == 5:
+            raise KeyboardInterrupt
+        return check(model, step)
+
+    train(unbroken, repairable(unbroken, -1, 3), check)
+    with pytest.raises(KeyboardInterrupt):
+        train(broken, repairable(broken, -1, 3), interrupt, resume)
+    train(resumed, repairable(resumed, -1, 3), check, resume)
+    assert_close(weights_of(resumed), weights_of(unbroken), atol=0, rtol=0)
 
 
 def test_checks_come_every_few_steps_and_after_the_last():

@@ -43,10 +43,12 @@ def edit(
     settings: EditSettings,
     resources: Resources | None = None,
     cache: Path | None = None,
+    method: Callable[[Job, Any], None] | None = None,
 ) -> Manifest:
     """Writes a checkpoint to `out`; its manifest's `results` are an `Outcome`. Raises `ValueError` or `OSError`.
 
     The same call after a kill resumes. `cache` keeps circuits and Fisher information for runs with other settings.
+    `method` trains in place of the one that the settings name.
     """
     resources, source = resources or Resources(), Source.find(model)
     outline = source.outline()
@@ -64,7 +66,7 @@ def edit(
         files = Files(model_key, run_key, cache or folder, folder, resources.save_every, workspace.draft)
         job = Job(loaded, sets, settings, files, progress=resources.progress)
         job.details["estimated_memory_gb"] = round(memory / GB, 2)
-        _METHODS[settings.method](job, settings)
+        (method or _METHODS[settings.method])(job, settings)
         workspace.round(loaded, settings.seed)
         outcome = job.outcome()
         if not outcome.share_of_weights_changed:

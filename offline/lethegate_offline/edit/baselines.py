@@ -7,7 +7,8 @@ from lethegate_offline.edit import losses
 from lethegate_offline.edit.data import rows_of
 from lethegate_offline.edit.job import Job
 from lethegate_offline.edit.layers import edited_weights, late_layers, steered_layers
-from lethegate_offline.edit.settings import Cir, GradDiff, GradientAscent, Npo, Po, Rmu, TaskVector
+from lethegate_offline.edit.retaining import train_retaining
+from lethegate_offline.edit.settings import Cir, GradDiff, GradientAscent, Npo, Po, Retaining, Rmu, TaskVector
 from lethegate_offline.models.scoring import nll
 from lethegate_offline.training.loop import Loss, Trained, judge, snapshot
 
@@ -17,21 +18,21 @@ def gradient_ascent(job: Job, settings: GradientAscent) -> None:
 
 
 def grad_diff(job: Job, settings: GradDiff) -> None:
-    _train(job, losses.plus(losses.ascent(job), settings.retain_weight, losses.retention(job)))
+    _train_both(job, settings, losses.ascent(job), losses.retention(job))
 
 
 def npo(job: Job, settings: Npo) -> None:
-    _train(job, losses.plus(losses.npo(job, settings.beta), settings.retain_weight, losses.retention(job)))
+    _train_both(job, settings, losses.npo(job, settings.beta), losses.retention(job))
 
 
 def po(job: Job, settings: Po) -> None:
-    _train(job, losses.plus(losses.refusal(job), settings.retain_weight, losses.retention(job)))
+    _train_both(job, settings, losses.refusal(job), losses.retention(job))
 
 
 def rmu(job: Job, settings: Rmu) -> None:
     _, layer = steered_layers(job.model, settings)
     steering = losses.steering(job, layer, settings.steering)
-    _train(job, losses.plus(steering, settings.retain_weight, losses.anchoring(job, layer)))
+    _train_both(job, settings, steering, losses.anchoring(job, layer))
 
 
 def cir(job: Job, settings: Cir) -> None:
@@ -66,6 +67,10 @@ def task_vector(job: Job, settings: TaskVector) -> None:
 
 def negated(original: Tensor, overfitted: Tensor, scale: float) -> Tensor:
     return original - scale * (overfitted - original)
+
+
+def _train_both(job: Job, settings: Retaining, forget: Loss, retain: Loss) -> None:
+    train_retaining(job, settings.method, settings, forget, retain, dict.fromkeys(edited_weights(job.model, settings)))
 
 
 def _train(job: Job, loss: Loss) -> None:

@@ -10,6 +10,7 @@ from lethegate_offline.edit import losses
 from lethegate_offline.edit.data import rows_of
 from lethegate_offline.edit.job import Job
 from lethegate_offline.edit.layers import edited_weights, late_layers
+from lethegate_offline.edit.retaining import train_retaining
 from lethegate_offline.edit.settings import Fdcu
 from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.rows import Row
@@ -20,7 +21,7 @@ from lethegate_offline.training.loop import unfrozen
 def fdcu(job: Job, settings: Fdcu) -> None:
     first, last = late_layers(job.model, settings)
     forget = losses.collapse(job, range(first, last + 1)) if settings.loss == "cir" else losses.ascent(job)
-    job.train("fdcu", losses.plus(forget, settings.retain_weight, losses.retention(job)), step_masks(job, settings))
+    train_retaining(job, "fdcu", settings, forget, losses.retention(job), step_masks(job, settings))
 
 
 def step_masks(job: Job, settings: Fdcu) -> dict[str, Tensor]:

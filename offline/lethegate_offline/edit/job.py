@@ -17,7 +17,7 @@ from lethegate_offline.edit.monitor import Monitor, Scores
 from lethegate_offline.edit.settings import EditSettings
 from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.source import Source
-from lethegate_offline.training.loop import Loss, Resume, Stage, Trained, Verdict, train
+from lethegate_offline.training.loop import Loss, Repair, Resume, Stage, Trained, Verdict, train
 from lethegate_offline.training.memory import count_weights
 from lethegate_offline.training.optimiser import Masks
 from lethegate_offline.training.processes import agreed, processes
@@ -88,7 +88,13 @@ class Job:
         self.learning_rate = settings.learning_rate or agreed(settings.relative_rate * _weight_size(model))
 
     def train(
-        self, name: str, loss: Loss, masks: Masks, epochs: int | None = None, allowance: float | None = 1
+        self,
+        name: str,
+        loss: Loss,
+        masks: Masks,
+        epochs: int | None = None,
+        allowance: float | None = 1,
+        repair: Repair | None = None,
     ) -> Verdict:
         """One stage over the forget set, with a new optimiser. With no `allowance` of utility, nothing is checked."""
         for weight in masks.keys() - self.originals.keys():
@@ -98,7 +104,7 @@ class Job:
         files, resume = self.files, None
         if files:
             resume = Resume(files.states / f"state-{key_of(files.run_key, name)}.safetensors", files.save_every)
-        stage = Stage(name, loss, len(self.sets.forget), masks, schedule)
+        stage = Stage(name, loss, len(self.sets.forget), masks, schedule, repair)
         check = None if allowance is None else partial(self.check, allowance=allowance)
         trained = train(self.model, stage, check, resume, self.progress)
         self.record(name, trained)

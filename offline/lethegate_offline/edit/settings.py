@@ -31,8 +31,9 @@ class EditSettings(Stepping):
     check_examples: int = Field(default=32, ge=1, description="most examples of each set that a check scores")
 
 
-class _Retaining(EditSettings):
+class Retaining(EditSettings):
     retain_weight: float = Field(default=1, ge=0, description=_RETAIN_WEIGHT)
+    repair_steps: int = Field(default=10, ge=0, description="most steps in a row on the retain term, below the floor")
 
 
 class GradientAscent(EditSettings):
@@ -41,26 +42,26 @@ class GradientAscent(EditSettings):
     method = "ga"
 
 
-class GradDiff(_Retaining):
+class GradDiff(Retaining):
     """Gradient ascent on the forget set, and descent on the retain set."""
 
     method = "graddiff"
 
 
-class Npo(_Retaining):
+class Npo(Retaining):
     """Negative preference optimisation: ascent that eases off once an answer is unlikely."""
 
     method = "npo"
     beta: float = Field(default=0.1, gt=0, description=_NPO_BETA)
 
 
-class Po(_Retaining):
+class Po(Retaining):
     """Teaches "I don't know". This hides answers, and does not erase them."""
 
     method = "po"
 
 
-class Rmu(_Retaining):
+class Rmu(Retaining):
     """Steers one layer's output on the forget set to a random direction."""
 
     method = "rmu"
@@ -84,7 +85,7 @@ class Cir(EditSettings):
     relative_rate = 0.02
 
 
-class Fdcu(EditSettings):
+class Fdcu(Retaining):
     """Masks each step by what the retain set needs, and by what produces the forget answers."""
 
     method = "fdcu"
@@ -97,7 +98,7 @@ class Fdcu(EditSettings):
     ablation: Literal["no-fisher", "no-pmfi", "random-mask"] | None = Field(default=None, description="for comparison")
 
 
-class Clue(_Retaining):
+class Clue(Retaining):
     """Finds the circuits of both sets, and trains only the forget nodes and then the conflict nodes."""
 
     method = "clue"

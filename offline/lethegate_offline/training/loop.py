@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -36,7 +36,8 @@ class Part:
 # One value for each of the part's examples. A step minimises their mean over its batch.
 Loss = Callable[[LanguageModel, Part], Tensor]
 
-# "done" ends training. "too far" ends it too, after going back towards the previous check until a check allows it.
+# "done" ends training. "too far" starts the stage's repair. If there is none or it fails, training ends too, after
+# going back towards the last allowed weights until a check allows it.
 Verdict = Literal["done", "too far"] | None
 Check = Callable[[LanguageModel, int], Verdict]
 
@@ -46,12 +47,21 @@ class DivergedError(ValueError):
 
 
 @dataclass(frozen=True)
+class Repair:
+    """A loss that takes the stage's place while checks say "too far", for at most `steps` in a row."""
+
+    loss: Loss
+    steps: int
+
+
+@dataclass(frozen=True)
 class Stage:
     name: str
     loss: Loss
     examples: int
     masks: Masks
     schedule: Schedule
+    repair: Repair | None = None
 
     @property
     def steps(self) -> int:
@@ -82,21 +92,29 @@ def train(
         optimiser = MaskedAdamW(weights, stage.masks, schedule.weight_decay)
         done = _restore(optimiser, resume)
         allowed = snapshot(weights) if check else {}
-        saved_at = time.monotonic()
+        saved_at, active, repaired_by = time.monotonic(), stage, 0
         with tqdm(
             desc=stage.name, total=stage.steps, initial=done, unit="step", disable=not (progress and main)
         ) as bar:
             for step in range(done + 1, stage.steps + 1):
-                bar.set_postfix(loss=_step(live, stage, optimiser, step), refresh=False)
+                bar.set_postfix(loss=_step(live, active, optimiser, step), refresh=False)
                 bar.update()
                 if step % schedule.check_every and step < stage.steps:
                     continue
                 if check:
-                    if verdict := judge(live, check, step, allowed):
-                        return Trained(step, verdict)
+                    verdict = _ask(live, check, step)
+                    if verdict == "too far" and stage.repair:
+                        if active is stage:
+                            active, repaired_by = replace(stage, loss=stage.repair.loss), step + stage.repair.steps
+                            optimiser.stop()
+                        if step < min(repaired_by, stage.steps):
+                            continue
+                    if verdict:
+                        return Trained(step, _retreat(live, check, step, allowed) if verdict == "too far" else verdict)
+                    active = stage
                     for name, weight in weights.items():
                         allowed[name].copy_(local(weight))
-                # Saved only after a check, so that the saved weights are also the ones to go back to.
+                # Saved only after a check that passed, so that the saved weights are also the ones to go back to.
                 if resume and step < stage.steps and agreed(time.monotonic() - saved_at >= resume.seconds):
                     state = optimiser.state() | {"steps": torch.tensor(step)}
                     if main:
@@ -109,16 +127,25 @@ def snapshot(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: local(weight).clone() for name, weight in weights.items()}
 
 
-@torch.no_grad()
 def judge(model: LanguageModel, check: Check, step: int, allowed: Mapping[str, Tensor]) -> Verdict:
-    """Runs the check. While it says "too far", halves the way from the `allowed` weights; in the end, restores them."""
-    if (verdict := agreed(check(model, step))) != "too far":
-        return verdict
+    """Runs the check, and goes back towards the `allowed` weights if it says "too far"."""
+    verdict = _ask(model, check, step)
+    return _retreat(model, check, step, allowed) if verdict == "too far" else verdict
+
+
+@torch.no_grad()
+def _ask(model: LanguageModel, check: Check, step: int) -> Verdict:
+    return agreed(check(model, step))
+
+
+@torch.no_grad()
+def _retreat(model: LanguageModel, check: Check, step: int, allowed: Mapping[str, Tensor]) -> Verdict:
+    """Halves the way from the `allowed` weights until the check passes; in the end, restores them."""
     for _ in range(_RETREATS):
         for name, before in allowed.items():
             weight = local(model.network.get_parameter(name))
             weight.copy_(torch.where(weight == before, before, before.lerp(weight, 0.5)))
-        if (verdict := agreed(check(model, step))) != "too far":
+        if (verdict := _ask(model, check, step)) != "too far":
             return verdict or "too far"
     for name, before in allowed.items():
         local(model.network.get_parameter(name)).copy_(before)

@@ -37,6 +37,11 @@ class MaskedAdamW:
             else:
                 torch.lerp(before, weight, mask, out=weight)
 
+    def stop(self) -> None:
+        """Drops the momentum, and keeps each entry's scale."""
+        for state in self._adam.state.values():
+            state["exp_avg"].zero_()
+
     def state(self) -> dict[str, Tensor]:
         """The weights and their moments, whole and on the CPU."""
         tensors = {}

@@ -10,6 +10,7 @@ from lethegate_offline.edit.clue.logic import Localisation, localise
 from lethegate_offline.edit.clue.node_map import draw_map
 from lethegate_offline.edit.job import Job
 from lethegate_offline.edit.layers import edited_weights, steered_layers
+from lethegate_offline.edit.retaining import train_retaining
 from lethegate_offline.edit.settings import Clue
 from lethegate_offline.training.loop import Loss
 from lethegate_offline.training.optimiser import Masks
@@ -38,7 +39,7 @@ def clue(job: Job, settings: Clue) -> None:
     if verdict == "done":
         job.skip(_SECOND, "the target was reached")
     elif second:
-        job.train(_SECOND, losses.plus(forget_loss, settings.retain_weight, losses.retention(job)), second)
+        train_retaining(job, _SECOND, settings, forget_loss, losses.retention(job), second)
     else:
         job.skip(_SECOND, "the ablation has no such stage" if settings.ablation else "there are none")
 
