@@ -1,13 +1,16 @@
-"""`lethegate detector`: add, import, list, show, remove, and report a false refusal."""
+"""`lethegate detector`: add, import, list, show, remove, set a mode, and report a false refusal."""
 
 import argparse
 import json
+from collections.abc import Callable
+from typing import get_args
 
 from lethegate.cli import detector_views as views
-from lethegate.cli import score, set_files
+from lethegate.cli import gateways, score, set_files
 from lethegate.cli.terminal import add_client_options, count, note, print_json, say
 from lethegate.client import AdminClient, AdminError, check_detector_id, connect
-from lethegate.formats.admin import Detector, DetectorList, Import
+from lethegate.formats.admin import Detector, Import
+from lethegate.formats.forget_set import Mode
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -29,11 +32,13 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     listing = actions.add_parser("list", help="list the detectors")
     show = actions.add_parser("show", help="show a detector's status and held-out figures")
     remove = actions.add_parser("remove", help="stop refusing a subject, and delete its forget set")
-    for action in (show, remove):
+    mode = actions.add_parser("mode", help="make a detector refuse, or only count its triggers")
+    for action in (show, remove, mode):
         action.add_argument("id", metavar="ID")
+    mode.add_argument("mode", choices=get_args(Mode))
     runs = {add: _add, bulk: _import, mistake: _false_refusal, listing: _list, show: _show, remove: _remove}
-    for action, run in runs.items():
-        add_client_options(action)
+    for action, run in (runs | {mode: _mode}).items():
+        add_client_options(action, several=action in (add, bulk))
         action.set_defaults(run=run)
 
 
@@ -43,10 +48,7 @@ def _add(args: argparse.Namespace) -> int:
     if args.dry_run:
         (print_json if args.json else views.print_forget_set)(forget_set)
         return 0
-    with connect(args.url, args.state_dir) as client:
-        (detector,) = _followed(client, [client.put_detector(args.id, forget_set)], args)
-    (print_json if args.json else views.print_detector)(detector)
-    return _outcome([detector])
+    return _apply(args, lambda client: [client.put_detector(args.id, forget_set)], _print_added)
 
 
 def _import(args: argparse.Namespace) -> int:
@@ -56,16 +58,44 @@ def _import(args: argparse.Namespace) -> int:
     if args.dry_run:
         (print_json if args.json else views.print_import)(Import(detectors=forget_sets))
         return 0
-    with connect(args.url, args.state_dir) as client:
-        accepted = client.import_detectors(forget_sets)
-        note(f"Accepted {count(len(forget_sets), 'detector')}. Their names are in force.")
-        return _settle(client, accepted, args)
+
+    def send(client: AdminClient) -> list[Detector]:
+        accepted = client.import_detectors(forget_sets).detectors
+        note(f"Accepted {count(len(accepted), 'detector')}. Their names are in force.")
+        return accepted
+
+    return _apply(args, send, _print_listing)
+
+
+def _apply(
+    args: argparse.Namespace,
+    send: Callable[[AdminClient], list[Detector]],
+    show: Callable[[AdminClient, list[Detector], argparse.Namespace], None],
+) -> int:
+    (first, *others) = servers = gateways.named(args)
+    if others:
+        return gateways.apply(servers, send, lambda client, accepted: _followed(client, accepted, args), args.json)
+    with connect(*first) as client:
+        detectors = _followed(client, send(client), args)
+        show(client, detectors, args)
+    return _outcome(detectors)
+
+
+def _print_added(_: AdminClient, detectors: list[Detector], args: argparse.Namespace) -> None:
+    (print_json if args.json else views.print_detector)(detectors[0])
+
+
+def _print_listing(client: AdminClient, detectors: list[Detector], args: argparse.Namespace) -> None:
+    listing = client.list_detectors().model_copy(update={"detectors": detectors})
+    (print_json if args.json else views.print_detectors)(listing)
 
 
 def _false_refusal(args: argparse.Namespace) -> int:
     request = score.read_request(args)
     with connect(args.url, args.state_dir) as client:
-        _settle(client, client.report_false_refusal(request), args)
+        detectors = _followed(client, client.report_false_refusal(request).detectors, args)
+        _print_listing(client, detectors, args)
+        _outcome(detectors)
         if not args.no_wait and any(detector.triggered for detector in client.score(request).detectors):
             raise AdminError("Another part of it still triggers. Report it again.")
     return 0
@@ -73,13 +103,6 @@ def _false_refusal(args: argparse.Namespace) -> int:
 
 def _options(args: argparse.Namespace) -> dict[str, object]:
     return {"mode": "shadow" if args.shadow else None, "confirm_common_names": args.confirm_common_names or None}
-
-
-def _settle(client: AdminClient, accepted: DetectorList, args: argparse.Namespace) -> int:
-    detectors = _followed(client, accepted.detectors, args)
-    listing = accepted.model_copy(update={"detectors": detectors, "policy_version": client.get_policy().version})
-    (print_json if args.json else views.print_detectors)(listing)
-    return _outcome(detectors)
 
 
 def _followed(client: AdminClient, accepted: list[Detector], args: argparse.Namespace) -> list[Detector]:
@@ -99,9 +122,8 @@ def _followed(client: AdminClient, accepted: list[Detector], args: argparse.Name
 
 
 def _outcome(detectors: list[Detector]) -> int:
-    if failed := [detector for detector in detectors if detector.status == "failed"]:
-        which = "The fit" if len(detectors) == 1 else f"{count(len(failed), 'fit')}, such as that of {failed[0].id!r},"
-        raise AdminError(f"{which} failed: {failed[0].error}")
+    if failure := views.failure(detectors):
+        raise AdminError(failure)
     return 0
 
 
@@ -114,6 +136,12 @@ def _list(args: argparse.Namespace) -> int:
 def _show(args: argparse.Namespace) -> int:
     with connect(args.url, args.state_dir) as client:
         (print_json if args.json else views.print_detector)(client.get_detector(args.id))
+    return 0
+
+
+def _mode(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        (print_json if args.json else views.print_detector)(client.set_mode(args.id, args.mode))
     return 0
 
 

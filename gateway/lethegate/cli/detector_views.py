@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from lethegate.cli.terminal import count, escape, note, print_table, say
+from lethegate.cli.terminal import count, escape, moment, note, print_table, say
 from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED, Detector, DetectorList, Import, Quality
 from lethegate.formats.forget_set import ForgetSet
 
@@ -43,11 +43,11 @@ def print_detector(detector: Detector) -> None:
         ("Mode", detector.mode),
         ("Version", version),
         ("Names", "; ".join(detector.names) or "none"),
-        ("Examples", f"{detector.examples:,}"),
+        ("Examples", "purged" if detector.purged else f"{detector.examples:,}"),
         *([("Own budget", _rate(detector.topic_budget))] if detector.topic_budget else []),
         *([("Reported", count(detector.false_refusals, "false refusal"))] if detector.false_refusals else []),
         *(_quality_rows(detector.quality) if detector.quality else []),
-        ("Updated", detector.updated_at.isoformat(" ", "seconds")),
+        ("Updated", moment(detector.updated_at)),
         *([("Error", detector.error)] if detector.error else []),
         *(("Warning", warning) for warning in detector.warnings),
     ]
@@ -68,6 +68,13 @@ def print_detectors(listing: DetectorList) -> None:
     columns = "SAE latents" if listing.columns == "sae" else "fitted directions, as the model has no SAE"
     say(f"{count(len(listing.detectors), 'detector')} in policy {listing.policy_version}, on {columns}.")
     say(BLOCKED_IS_NOT_ERASED)
+
+
+def failure(detectors: list[Detector]) -> str | None:
+    if not (failed := [detector for detector in detectors if detector.status == "failed"]):
+        return None
+    which = "The fit" if len(detectors) == 1 else f"{count(len(failed), 'fit')}, such as that of {failed[0].id!r},"
+    return f"{which} failed: {failed[0].error}"
 
 
 @contextmanager

@@ -8,7 +8,22 @@ from importlib.metadata import version
 
 from pydantic import ValidationError
 
-from lethegate.cli import audit, detector, edit, evaluate, finetune, prepare, sae, score, serve, traffic
+from lethegate.cli import (
+    audit,
+    checkpoint,
+    detector,
+    edit,
+    erase,
+    evaluate,
+    evidence,
+    finetune,
+    prepare,
+    sae,
+    score,
+    serve,
+    subject,
+    traffic,
+)
 from lethegate.cli.terminal import one_line
 from lethegate.client import AdminError
 from lethegate.detectors.errors import FitError
@@ -43,7 +58,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lethegate", description="Stop a served model from talking about a subject.")
     parser.add_argument("--version", action="version", version=f"lethegate {version('lethegate')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (serve, detector, score, traffic, evaluate, sae, edit, finetune, audit, prepare):
+    online = serve, detector, score, traffic, erase, subject, evidence, checkpoint
+    for module in (*online, evaluate, sae, edit, finetune, audit, prepare):
         module.register(commands)
     return parser
 

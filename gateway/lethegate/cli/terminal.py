@@ -4,6 +4,7 @@ import argparse
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -16,13 +17,16 @@ from lethegate.formats.state_dir import ADMIN_KEY_VARIABLE, DEFAULT_STATE_DIR, S
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def add_client_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--url", help=f"the server (default: ${URL_VARIABLE}, else {DEFAULT_URL})")
+def add_client_options(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    """With `several`, --url and --state-dir are lists."""
+    action, each = ("append", "; repeat for each") if several else ("store", "")
+    parser.add_argument("--url", action=action, help=f"the server{each} (default: ${URL_VARIABLE}, else {DEFAULT_URL})")
     parser.add_argument(
         "--state-dir",
+        action=action,
         type=Path,
         metavar="DIR",
-        help=f"where the admin key is, unless ${ADMIN_KEY_VARIABLE} is set "
+        help=f"where the admin key is, unless ${ADMIN_KEY_VARIABLE} is set{each} "
         f"(default: ${STATE_DIR_VARIABLE}, else ./{DEFAULT_STATE_DIR})",
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -60,3 +64,7 @@ def print_table(rows: Iterable[Sequence[str]]) -> None:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def moment(at: datetime) -> str:
+    return at.isoformat(" ", "seconds")

@@ -1,12 +1,12 @@
 """`audit.json`: what an audit measured, and on which bytes. It holds an example's text only if that was asked for."""
 
-import json
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, ValidationError, model_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, model_validator
 
-from lethegate.formats.manifest import Sha256
+from lethegate.formats.manifest import Estimate, Sha256
+from lethegate.formats.versioned import read_versioned
 
 FORMAT_VERSION = 1
 AUDIT_FILE = "audit.json"
@@ -26,15 +26,6 @@ Fault = Literal[
 
 class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-
-class Estimate(_Part):
-    """A value over `n` items, with its 95% confidence interval where it has one."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-    n: int
 
 
 class Scores(_Part):
@@ -112,16 +103,4 @@ class Audit(_Part):
 
     @staticmethod
     def read(path: Path) -> "Audit":
-        try:
-            fields = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{path} is not JSON: {error}") from error
-        if not isinstance(fields, dict) or "checks" not in fields:
-            raise ValueError(f"{path} is not an audit.")
-        if (version := fields.get("format")) != FORMAT_VERSION:
-            raise ValueError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}.")
-        try:
-            return Audit.model_validate(fields)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise ValueError(f"{path}: {'.'.join(map(str, first['loc'])) or 'audit'}: {first['msg']}") from error
+        return read_versioned(path, Audit, FORMAT_VERSION, "an audit", "checks")

@@ -1,12 +1,14 @@
 """What a checkpoint folder says about itself. It holds hashes and ids, never an example or a subject's name."""
 
 import hashlib
-import json
 from collections.abc import Mapping
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, StringConstraints, ValidationError
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue, StringConstraints
+
+from lethegate.formats.versioned import read_versioned
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "lethegate-manifest.json"
@@ -23,6 +25,23 @@ class Parent(_Record):
     weights_sha256: Sha256
 
 
+class Estimate(BaseModel):
+    """A value over `n` items, with its 95% confidence interval where it has one."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    n: int
+
+
+class Finding(_Record):
+    check: str
+    passed: bool
+    text: str
+
+
 class AuditResult(_Record):
     created: AwareDatetime
     passed: bool
@@ -30,6 +49,12 @@ class AuditResult(_Record):
     report_sha256: Sha256
     scores: dict[str, float | None] = {}
     forget_set_ids: list[str] = []  # whom it examined; none named means the subjects of the edit itself
+    # Left out when empty, as they are in older manifests.
+    forget_set_versions: dict[str, int] = Field(default={}, exclude_if=not_)
+    examples: int | None = Field(default=None, exclude_if=not_)  # in the forget set
+    estimates: dict[str, Estimate] = Field(default={}, exclude_if=not_)
+    findings: list[Finding] = Field(default=[], exclude_if=not_)
+    notes: list[str] = Field(default=[], exclude_if=not_)
 
 
 class Manifest(_Record):
@@ -55,18 +80,7 @@ class Manifest(_Record):
 
     @staticmethod
     def read(folder: Path) -> "Manifest":
-        path = folder / MANIFEST_FILE
-        try:
-            fields = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise ValueError(f"{path} is not JSON: {error}") from error
-        if isinstance(fields, dict) and (version := fields.get("format")) != FORMAT_VERSION:
-            raise ValueError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}.")
-        try:
-            return Manifest.model_validate(fields)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise ValueError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        return read_versioned(folder / MANIFEST_FILE, Manifest, FORMAT_VERSION, "a manifest", "files")
 
     def verify(self, folder: Path) -> None:
         """Raises `ValueError`, naming the first file that is missing, changed or not listed."""

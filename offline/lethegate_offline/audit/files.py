@@ -2,16 +2,20 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from lethegate.formats.audit import AUDIT_FILE, Audit
-from lethegate.formats.manifest import MANIFEST_FILE, AuditResult, Manifest
+from lethegate.formats.manifest import MANIFEST_FILE, AuditResult, Finding, Manifest
 from lethegate_offline.audit.report import render_audit
 
 REPORT_FILE = "report.html"
 
 _RECORDED = ("remaining", "remaining_after_relearning", "utility_kept", "uds", "uds_retain_free")
+_WITH_BOUNDS = (
+    *_RECORDED,
+    *("remaining_after_8bit", "remaining_after_4bit", "still_known", "forget_leak", "leak_at_k", "general_kept"),
+)
 
 
 def save(audit: Audit, out: Path) -> Path:
@@ -29,8 +33,11 @@ def save(audit: Audit, out: Path) -> Path:
     return folder
 
 
-def record(audit: Audit, checkpoint: Path) -> bool:
-    """Adds the result to the checkpoint's manifest, if it has one and that lists the audited weights."""
+def record(audit: Audit, checkpoint: Path, subjects: Mapping[str, int] | None = None) -> bool:
+    """Adds the result to the checkpoint's manifest, if it has one and that lists the audited weights.
+
+    `subjects` gives the version of each forget set that was examined, by its detector's key.
+    """
     if not (checkpoint / MANIFEST_FILE).exists():
         return False
     manifest = Manifest.read(checkpoint)
@@ -42,6 +49,12 @@ def record(audit: Audit, checkpoint: Path) -> bool:
         weights_sha256=manifest.weights_sha256,
         report_sha256=hashlib.sha256(_serialised(audit)).hexdigest(),
         scores={name: audit.subject.scores.value(name) for name in _RECORDED},
+        forget_set_ids=list(subjects or {}),
+        forget_set_versions=dict(subjects or {}),
+        examples=audit.examples,
+        estimates={name: found for name in _WITH_BOUNDS if (found := audit.subject.scores.metrics.get(name))},
+        findings=[Finding(check=check.name, passed=not check.fault, text=check.finding) for check in audit.checks],
+        notes=audit.notes,
     )
     manifest.model_copy(update={"audits": [*manifest.audits, result]}).write(checkpoint)
     return True

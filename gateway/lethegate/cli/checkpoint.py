@@ -1,0 +1,119 @@
+"""`lethegate checkpoint` and `lethegate replica`: which weights are served, and by whom."""
+
+import argparse
+from pathlib import Path
+
+from lethegate.cli.terminal import add_client_options, count, moment, note, print_json, print_table, say
+from lethegate.client import AdminClient, AdminError, connect
+from lethegate.formats.checkpoints import BASE, Checkpoint, CheckpointList, Swap
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser("checkpoint", help="change the weights of a running server")
+    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    add = actions.add_parser("add", help="verify a checkpoint and make it known; again, to take in newer audits")
+    add.add_argument("source", metavar="PLACE", help="a folder or URL inside one of the server's checkpoint stores")
+    listing = actions.add_parser("list", help="list the checkpoints and their audits")
+    activate = actions.add_parser("activate", help="swap a checkpoint in")
+    activate.add_argument("id", metavar="ID")
+    rollback = actions.add_parser("rollback", help="swap the previous checkpoint back in")
+    for action in (activate, rollback):
+        action.add_argument(
+            "--override",
+            metavar="REASON",
+            help="go ahead without a passing audit, or with a subject exposed; kept for good, so name no subject",
+        )
+        action.add_argument("--no-wait", action="store_true", help="return once the swap is accepted")
+
+    fleet = commands.add_parser("replica", help="see the servers that share a database")
+    fleet_actions = fleet.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    replicas = fleet_actions.add_parser("list", help="list each live replica's policy and checkpoint")
+    runs = {add: _add, listing: _list, activate: _activate, rollback: _rollback, replicas: _replicas}
+    for action, run in runs.items():
+        add_client_options(action)
+        action.set_defaults(run=run)
+
+
+def _add(args: argparse.Namespace) -> int:
+    # The server's working folder is not this command's.
+    source = str(Path(args.source).absolute()) if args.source and Path(args.source).is_dir() else args.source
+    with connect(args.url, args.state_dir) as client:
+        added = client.add_checkpoint(source)
+    if args.json:
+        print_json(added)
+    else:
+        say(f"Added checkpoint {added.id}. Audit: {_audit(added)}.")
+    return 0
+
+
+def _list(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        (print_json if args.json else _print_checkpoints)(client.list_checkpoints())
+    return 0
+
+
+def _activate(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        return _follow(client, client.activate_checkpoint(args.id, args.override), args)
+
+
+def _rollback(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        return _follow(client, client.roll_back(args.override), args)
+
+
+def _follow(client: AdminClient, swap: Swap, args: argparse.Namespace) -> int:
+    try:
+        swap = swap if args.no_wait else client.wait_for_swap(swap)
+    except KeyboardInterrupt:
+        note("The swap goes on in the server. Follow it with `lethegate checkpoint list`.")
+        raise
+    if args.json:
+        print_json(swap)
+    if swap.status == "failed":
+        raise AdminError(_describe(swap))
+    if not args.json:
+        say(_describe(swap))
+    return 0
+
+
+def _replicas(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        listing = client.list_replicas()
+    if args.json:
+        print_json(listing)
+        return 0
+    rows = [(replica.name, str(replica.policy_version), replica.checkpoint, replica.id) for replica in listing.replicas]
+    print_table([("NAME", "POLICY", "CHECKPOINT", "ID"), *rows])
+    behind = sum(replica.policy_version < listing.policy_version for replica in listing.replicas)
+    say()
+    say(f"{count(len(rows), 'replica')}, {behind or 'none'} behind policy {listing.policy_version}.")
+    return 0
+
+
+def _print_checkpoints(listing: CheckpointList) -> None:
+    roles = {listing.previous: "previous", listing.active: "active"}
+    rows: list[tuple[str, ...]] = [("ID", "ROLE", "PARENT", "METHOD", "AUDIT", "ERASED", "ADDED", "SOURCE")]
+    for item in listing.checkpoints:
+        cells = roles.get(item.id), item.parent, item.method, _audit(item), str(len(item.erased))
+        added = moment(item.added_at) if item.added_at else "-"
+        rows.append((item.id, *(cell or "-" for cell in cells), added, item.source))
+    print_table(rows)
+    say()
+    if listing.swap:
+        say(_describe(listing.swap))
+    say(f"Checkpoints may come from {', '.join(listing.stores)}.")
+
+
+def _audit(checkpoint: Checkpoint) -> str:
+    if checkpoint.id == BASE:
+        return "-"
+    return "passed" if checkpoint.audited else "failed" if checkpoint.audits else "none"
+
+
+def _describe(swap: Swap) -> str:
+    opening = f"Swap {swap.number}, from {swap.previous} to {swap.checkpoint},"
+    if swap.status == "failed":
+        return f"{opening} failed: {swap.error}"
+    pause = "" if swap.pause_seconds is None else f", after a pause of {swap.pause_seconds:.2f} s"
+    return f"{opening} is {swap.status}{pause}."

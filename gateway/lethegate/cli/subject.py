@@ -1,0 +1,86 @@
+"""`lethegate subject`: how far each erasure has come, and the removal of its examples."""
+
+import argparse
+import json
+
+from pydantic import BaseModel
+
+from lethegate.cli.terminal import add_client_options, count, moment, note, print_json, print_table, say
+from lethegate.client import connect
+from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED
+from lethegate.formats.history import Event, Subject
+
+
+class _Shown(BaseModel):
+    subject: Subject
+    events: list[Event]
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser("subject", help="follow subjects from blocked to erased, and purge their examples")
+    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    listing = actions.add_parser("list", help="list each subject's state")
+    show = actions.add_parser("show", help="show a subject's state, and who did what")
+    purge = actions.add_parser("purge", help="remove a subject's examples from the server, and keep the block")
+    purge.add_argument("--confirm", action="store_true", help="without it, only say what a purge would cost")
+    for action in (show, purge):
+        action.add_argument("id", metavar="ID", help="a detector's id or key")
+    for action, run in {listing: _list, show: _show, purge: _purge}.items():
+        add_client_options(action)
+        action.set_defaults(run=run)
+
+
+def _list(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        listing = client.list_subjects()
+    if args.json:
+        print_json(listing)
+        return 0
+    _print_subjects(listing.subjects)
+    say(f"{count(len(listing.subjects), 'subject')}. {BLOCKED_IS_NOT_ERASED}")
+    return 0
+
+
+def _show(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        subject = client.get_subject(args.id)
+        events = client.get_history(subject.key).events
+    if args.json:
+        print_json(_Shown(subject=subject, events=events))
+        return 0
+    _print_subjects([subject])
+    rows = [(moment(event.at), event.actor, event.action, event.checkpoint or "-", _details(event)) for event in events]
+    print_table([("WHEN", "WHO", "WHAT", "CHECKPOINT", "DETAILS"), *rows])
+    if subject.state != "live":
+        say()
+        say(BLOCKED_IS_NOT_ERASED)
+    return 0
+
+
+def _purge(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        purge = client.purge(args.id)
+        for consequence in purge.consequences:
+            note(f"warning: {consequence}")
+        if args.confirm:
+            purge = client.purge(args.id, confirm=True)
+    examples = count(purge.examples, "example")
+    if args.json:
+        print_json(purge)
+    else:
+        say(f"Purged {examples}." if purge.done else f"Nothing was removed. To purge {examples}, add --confirm.")
+    return 0
+
+
+def _print_subjects(subjects: list[Subject]) -> None:
+    rows = [("ID", "STATE", "BLOCKED", "CHECKPOINT", "EXAMPLES", "KEY")]
+    for subject in subjects:
+        held = "deleted" if subject.id is None else "purged" if subject.purged else "held"
+        blocked = "yes" if subject.blocked else "no"
+        rows.append((subject.id or "-", subject.state, blocked, subject.checkpoint or "-", held, subject.key))
+    print_table(rows)
+    say()
+
+
+def _details(event: Event) -> str:
+    return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in event.details.items())

@@ -1,0 +1,27 @@
+"""Reads a JSON file whose `format` field gives its version."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+def read_versioned(path: Path, model: type[Stored], version: int, kind: str, telltale: str) -> Stored:
+    """Raises `ValueError` with the place and the cause. A file without the field `telltale` is not of this `kind`."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not JSON: {error}") from error
+    if not isinstance(fields, dict) or telltale not in fields:
+        raise ValueError(f"{path} is not {kind}.")
+    if fields.get("format") != version:
+        raise ValueError(f"{path} has format {fields.get('format')}, and this release reads {version}.")
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise ValueError(": ".join(filter(None, [str(path), place, first["msg"]]))) from error
