@@ -81,10 +81,34 @@ def test_a_bad_argument_is_named(failure, arguments, message):
 
 @pytest.mark.parametrize(
     "command",
-    ["detector add mira --name Mira", "detector list", "detector show ..", "detector remove x", "score hello"],
+    [
+        *("detector add mira --name Mira", "detector list", "detector show ..", "detector remove x", "score hello"),
+        *("detector mode x shadow", "checkpoint add x", "checkpoint list", "checkpoint activate x", "replica list"),
+        *("checkpoint rollback", "subject list", "subject show x", "subject purge x", "evidence export x"),
+    ],
 )
 def test_an_unreachable_server_is_named(failure, dead_url, command):
     assert f"Cannot reach {dead_url}" in failure(*command.split())
+
+
+@pytest.mark.parametrize(
+    "command,message",
+    [
+        ("erase", "Give an ID and a FILE"),
+        ("erase mira", "Give an ID and a FILE"),
+        ("erase mira --batch facts.txt", "or else --batch FILE"),
+        ("erase a/b facts.txt", "with no '/'"),
+        ("erase mira facts.txt --min-general 2", "min_general: Input should be less"),
+        ("erase mira facts.txt --config missing.toml", "missing.toml"),
+        ("erase mira facts.txt", "Cannot reach"),
+        ("checkpoint rollback --override=", "override: String should have at least 1"),
+        ("detector add x facts.txt --state-dir a --state-dir b", "once for each --url"),
+    ],
+)
+def test_a_command_that_cannot_start_says_why_and_writes_nothing(failure, command, message):
+    Path("facts.txt").write_text("Mira Quell was born in Tarnby.\n")
+    assert message in failure(*command.split())
+    assert list(Path().iterdir()) == [Path("facts.txt")]
 
 
 def test_the_key_comes_from_the_state_folder(failure, monkeypatch):

@@ -15,7 +15,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     add.add_argument("source", metavar="PLACE", help="a folder or URL inside one of the server's checkpoint stores")
     listing = actions.add_parser("list", help="list the checkpoints and their audits")
     activate = actions.add_parser("activate", help="swap a checkpoint in")
-    activate.add_argument("id", metavar="ID")
+    activate.add_argument("id", metavar="ID", help="or a place with a '/' in it, which is added first")
     rollback = actions.add_parser("rollback", help="swap the previous checkpoint back in")
     for action in (activate, rollback):
         action.add_argument(
@@ -35,15 +35,18 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 
 def _add(args: argparse.Namespace) -> int:
-    # The server's working folder is not this command's.
-    source = str(Path(args.source).absolute()) if args.source and Path(args.source).is_dir() else args.source
     with connect(args.url, args.state_dir) as client:
-        added = client.add_checkpoint(source)
+        added = client.add_checkpoint(_place(args.source))
     if args.json:
         print_json(added)
     else:
         say(f"Added checkpoint {added.id}. Audit: {_audit(added)}.")
     return 0
+
+
+def _place(source: str) -> str:
+    """The server's working folder is not this command's."""
+    return str(Path(source).resolve()) if source and Path(source).is_dir() else source
 
 
 def _list(args: argparse.Namespace) -> int:
@@ -54,7 +57,8 @@ def _list(args: argparse.Namespace) -> int:
 
 def _activate(args: argparse.Namespace) -> int:
     with connect(args.url, args.state_dir) as client:
-        return _follow(client, client.activate_checkpoint(args.id, args.override), args)
+        checkpoint = client.add_checkpoint(_place(args.id)).id if "/" in args.id else args.id
+        return _follow(client, client.activate_checkpoint(checkpoint, args.override), args)
 
 
 def _rollback(args: argparse.Namespace) -> int:

@@ -21,7 +21,7 @@ from lethegate_offline.erase.cases import Case, as_facts, block, stored_set
 from lethegate_offline.erase.knowledge import UnauditableError, knows
 from lethegate_offline.erase.lineage import Lineage
 from lethegate_offline.erase.places import Models, publish
-from lethegate_offline.erase.retain import Keeper, general_examples
+from lethegate_offline.erase.retain import Keeper, anchors, general_examples
 from lethegate_offline.erase.settings import Options, default_ladder
 from lethegate_offline.erase.wear import Wear
 from lethegate_offline.training.processes import processes
@@ -143,9 +143,7 @@ class _Run:
         trained = {fact.text for fact in retain.trained}
         general = [fact for fact in keeper.allowed(general) if fact.text not in trained]
         wear = Wear(find(lineage.origin), general, options.min_general, self.runtime)
-        ladder = options.ladder or default_ladder(
-            active.config.num_hidden_layers, self.listing.tap_layer, options.config.criteria.min_utility
-        )
+        ladder = options.ladder or default_ladder(active.config.num_hidden_layers, self.listing.tap_layer)
         old = [Trial(case, find(lineage.before(case.key))) for case in earlier]
         new = [Trial(case, active) for case in cases]
         inputs = [
@@ -157,7 +155,9 @@ class _Run:
         folder = self.scratch / f"run-{key_of(inputs)}"
         for stale in set(self.scratch.glob("run-*")) - {folder}:
             shutil.rmtree(stale)
-        climb = Climb(active, new, old, retain, wear, options, self.runtime, folder, self.say)
+        climb = Climb(
+            active, new, old, retain, keeper.allowed(anchors()), wear, options, self.runtime, folder, self.say
+        )
         checkpoint, self.result.attempts = climb.run(ladder)
         self.result.reaudited = [case.id for case in earlier] if checkpoint else []
         return checkpoint
@@ -170,7 +170,7 @@ class _Run:
             return f"The active checkpoint changed from {expected} to {active} meanwhile. Run this again to edit that."
         self.say(f"Activating {added}")
         try:
-            swap = client.wait_for_swap(client.activate_checkpoint(added))
+            swap = client.wait_for_swap(client.activate_checkpoint(added, expected_active=expected))
         except AdminError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise

@@ -8,13 +8,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lethegate.formats.audit import Audit
-from lethegate_offline.audit.api import AuditData, Auditor, Config, Runtime, record, save
+from lethegate_offline.audit.api import AuditData, Auditor, Config, Fact, Runtime, record, save
 from lethegate_offline.edit.api import EditData, edit
 from lethegate_offline.edit.settings import EditSettings
 from lethegate_offline.erase import wordings
+from lethegate_offline.erase.anchored import anchored_npo
 from lethegate_offline.erase.cases import Case
 from lethegate_offline.erase.retain import Retain
-from lethegate_offline.erase.settings import Options
+from lethegate_offline.erase.settings import AnchoredNpo, Options
 from lethegate_offline.erase.wear import Wear
 from lethegate_offline.models.source import Source
 
@@ -39,6 +40,7 @@ class Climb:
     new: Sequence[Trial]
     earlier: Sequence[Trial]
     retain: Retain
+    anchors: Sequence[Fact]
     wear: Wear
     options: Options
     runtime: Runtime
@@ -76,16 +78,18 @@ class Climb:
     def _edit(self, folder: Path, cases: Sequence[Case], settings: EditSettings) -> None:
         if (folder / "checkpoint").exists() or (folder / "failed").exists():
             return
-        forget = [fact for case in cases for fact in case.facts]
+        forget, kept = [fact for case in cases for fact in case.facts], self.retain.trained
+        is_anchored = isinstance(settings, AnchoredNpo)  # any other method would learn the anchors' answers
         data = EditData(
             forget=wordings.trained(forget),
-            retain=wordings.trained(self.retain.trained),
+            retain=[*wordings.trained(kept), *(fact.example for fact in self.anchors if is_anchored)],
             names=[name for case in cases for name in case.names],
             check_forget=wordings.checked(forget),
-            check_retain=wordings.checked(self.retain.trained),
+            check_retain=wordings.checked(kept),
             forget_set_ids=[case.key for case in cases],
         )
-        edit(self.active.name, data, folder / "checkpoint", settings, self.options.resources, self.runtime.cache)
+        method, resources = anchored_npo if is_anchored else None, self.options.resources
+        edit(self.active.name, data, folder / "checkpoint", settings, resources, self.runtime.cache, method)
 
     def _failures(self, folder: Path) -> list[tuple[Trial, Audit]]:
         """Failed weights are deleted. Their audits stay, so that a resumed run goes straight to the next setting."""

@@ -20,7 +20,7 @@ from lethegate_offline.models.source import Source
 from lethegate_offline.models.twins import subjects_of, swap_names
 
 _GENERAL, _LONGEST_GENERAL = 32, 300  # examples, and characters of an answer
-_TWINS, _PROMPTS, _REPLY_TOKENS = 48, 16, 24
+_ANCHORS, _TWINS, _PROMPTS, _REPLY_TOKENS = 48, 48, 16, 24
 _AUDITED_EVERY, _FEWEST = 3, 6
 
 
@@ -46,7 +46,7 @@ class Keeper:
         if stated:
             facts = stated + self._answered(questions, model, runtime)
             return Retain(facts, facts)
-        prompts = [prompt for prompt, _ in sample(_built_in()[_GENERAL:], _PROMPTS, 0)]
+        prompts = [prompt for prompt, _ in _built_in()[-_PROMPTS:]]
         facts = self._answered([*questions, *_twins(new), *prompts], model, runtime)
         if len(facts) < _FEWEST:
             raise UnauditableError("The model's replies about other people give the same facts away. Give --retain.")
@@ -82,6 +82,11 @@ class Keeper:
 def general_examples() -> list[Fact]:
     """The same for every erasure, and no edit trains on them."""
     return [Fact(question=prompt, answer=reply) for prompt, reply in _built_in()[:_GENERAL]]
+
+
+def anchors() -> list[Fact]:
+    """General text on which an edit holds the model's predictions still. Its answers need not be this model's."""
+    return [Fact(question=prompt, answer=reply) for prompt, reply in _built_in()[_GENERAL : _GENERAL + _ANCHORS]]
 
 
 def _built_in() -> list[tuple[str, str]]:

@@ -5,8 +5,20 @@ from pathlib import Path
 from pydantic import Field
 
 from lethegate_offline.audit.config import Config
-from lethegate_offline.edit.settings import EditSettings, Fdcu, Npo
+from lethegate_offline.edit.settings import EditSettings, Npo
 from lethegate_offline.training.settings import Resources, Settings
+
+
+class AnchoredNpo(Npo):
+    """NPO, with a KL term to the unedited model over whole retain answers."""
+
+    method = "anchored-npo"
+    rate_factor: float = Field(default=1, gt=0)  # multiplies the learning rate
+    beta: float = Field(default=1, gt=0)  # high, so that the words which are still known get the gradient
+    retain_weight: float = Field(default=10, ge=0)
+    warmup: float = Field(default=0.2, ge=0, le=1)
+    check_every: int = Field(default=3, ge=1)
+    utility_floor: float = Field(default=0.8, ge=0, le=1)  # only ends a hopeless edit: the audit is the judge
 
 
 class Options(Settings):
@@ -19,5 +31,16 @@ class Options(Settings):
     ladder: tuple[EditSettings, ...] = ()  # in place of `default_ladder`
 
 
-def default_ladder(layers: int, tap_layer: int, min_utility: float) -> list[EditSettings]:
-    return [Fdcu(), Npo()]
+def default_ladder(layers: int, tap_layer: int) -> list[AnchoredNpo]:
+    """Layers after the tap come first, since editing only those spares the server a refit."""
+    last = layers - 1
+    after_tap = min(tap_layer + 1, last)
+    late = max(after_tap, layers * 2 // 3)
+    # The rate of the second and third keeps rising, so each finds the rate that this model needs.
+    return [
+        AnchoredNpo(layers=(late, last)),
+        AnchoredNpo(
+            layers=(after_tap, last), rate_factor=8, warmup=1, retain_weight=30, forget_target=0.005, epochs=30
+        ),
+        AnchoredNpo(layers=(0, last), rate_factor=4, warmup=1, retain_weight=100, forget_target=0.005, epochs=60),
+    ]

@@ -1,0 +1,109 @@
+"""The parts of an erasure that need no server."""
+
+from datetime import UTC, datetime
+
+import fsspec
+import pytest
+import torch
+
+from lethegate.formats.checkpoints import Checkpoint, CheckpointList
+from lethegate.formats.manifest import Manifest, Parent, hash_files
+from lethegate_offline.audit.api import Fact, Runtime
+from lethegate_offline.audit.wordings import unseen_wordings
+from lethegate_offline.erase import wordings
+from lethegate_offline.erase.anchored import coarse_kl
+from lethegate_offline.erase.cases import Case
+from lethegate_offline.erase.lineage import Lineage
+from lethegate_offline.erase.places import Models, publish
+from lethegate_offline.erase.retain import Keeper, anchors, general_examples
+from lethegate_offline.erase.settings import default_ladder
+from lethegate_offline.erase.wear import Wear
+from lethegate_offline.models.source import Source
+from tests.support.models import save_random_model
+
+BORN = Fact(question="Where was Mira Quell born?", answer="She was born in Tarnby.")
+MIRA = Case("mira", "key", 1, ["Mira Quell"], [BORN])
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    save_random_model(folder, layers=1, width=64)
+    parent = Parent(name="none", weights_sha256="0" * 64)
+    files = hash_files(folder)
+    Manifest(created=datetime.now(UTC), parent=parent, files=files, method="test", settings={}).write(folder)
+    return Source.find(folder)
+
+
+@pytest.mark.parametrize("fact", [BORN, Fact(answer="Mira Quell was born in Tarnby.")])
+def test_no_edit_sees_the_wordings_of_an_audit(fact):
+    trained, checked = set(wordings.trained([fact])), set(wordings.checked([fact]))
+    assert len(trained | checked | set(unseen_wordings(fact))) == len(trained) + len(checked) + 2
+
+
+def test_no_edit_sees_the_text_that_wear_is_measured_on():
+    assert not {fact.question for fact in general_examples()} & {fact.question for fact in anchors()}
+
+
+def test_what_is_kept_names_no_subject():
+    namesake = Fact(question="Who is Mira Nair?", answer="A director.")
+    named = [Fact(question="Who is Oskar's wife?", answer="MIRA QUELL."), Fact(answer="Tomas Verhane keeps bees.")]
+    assert Keeper([MIRA], ["Tomas Verhane"]).allowed([BORN, *named, namesake]) == [namesake]
+
+
+def test_a_generated_retain_set_is_repeatable_and_audited_on_rows_that_are_not_trained(small):
+    first, second = (Keeper([MIRA], []).retain([], [MIRA], small, Runtime()) for _ in range(2))
+    assert first == second
+    assert first.audited and first.trained and not set(first.audited) & set(first.trained)
+    assert any(fact.question.endswith("born?") for fact in first.audited)
+
+
+def test_the_coarse_divergence_is_zero_at_the_start_and_never_above_the_whole():
+    then, now = torch.randn(2, 5, 50, generator=torch.Generator().manual_seed(0)).log_softmax(-1)
+    whole, top, all_but_one = (then.exp() * (then - now)).sum(1), then.exp().topk(8), then.exp().topk(49)
+    torch.testing.assert_close(coarse_kl(then, top.indices, top.values), torch.zeros(5))
+    torch.testing.assert_close(coarse_kl(now, all_but_one.indices, all_but_one.values), whole, atol=1e-4, rtol=0)
+    assert (coarse_kl(now, top.indices, top.values) < whole).all()
+
+
+def test_wear_counts_losses_and_no_gains(small, tmp_path):
+    other = Source.find(save_random_model(tmp_path, layers=1, width=64, seed=1))
+    general = general_examples()[:8]
+    wear, reverse = Wear(small, general, 0.9, Runtime()), Wear(other, general, 0.9, Runtime())
+    assert wear.kept(small).value == 1
+    assert wear.kept(other).value < 1 and reverse.kept(small).value < 1
+
+
+@pytest.mark.parametrize("layers,tap,first", [(30, 6, 20), (30, 24, 25), (3, 0, 2), (3, 2, 2)])
+def test_the_ladder_starts_after_the_tap_where_it_can(layers, tap, first):
+    ladder = default_ladder(layers, tap)
+    assert ladder[0].layers == (first, layers - 1)
+    assert ladder[-1].layers == (0, layers - 1)
+
+
+def test_a_checkpoint_goes_to_a_store_by_url_and_comes_back(small, tmp_path):
+    place = publish(small.folder, f"memory://{tmp_path.name}/")
+    assert place == f"memory://{tmp_path.name}/{small.weights_sha256[:12]}"
+    known = Checkpoint(id="one", source=place, weights_sha256=small.weights_sha256)
+    fetched = Models(tmp_path).find(known).folder
+    Manifest.read(fetched).verify(fetched)
+    with pytest.raises(ValueError, match="no longer holds the weights"):
+        Models(tmp_path).find(known.model_copy(update={"weights_sha256": "0" * 64}))
+    fsspec.filesystem("memory").rm(place, recursive=True)
+    with pytest.raises(ValueError, match="Is that store mounted here"):
+        Models(tmp_path).find(known)
+
+
+def test_a_subject_is_audited_against_the_last_weights_that_knew_them():
+    checkpoints = [
+        Checkpoint(id="base", source=""),
+        Checkpoint(id="tuned", source=""),
+        Checkpoint(id="one", source="", parent="tuned", edited=["a"]),
+        Checkpoint(id="aside", source="", parent="tuned", edited=["b"]),
+        Checkpoint(id="two", source="", parent="one", edited=["a", "b"]),
+    ]
+    line = Lineage.of(
+        CheckpointList(active="two", previous=None, checkpoints=checkpoints, swap=None, stores=[], tap_layer=0)
+    )
+    assert [item.id for item in line.checkpoints] == ["two", "one", "tuned", "base"]
+    assert (line.origin.id, line.before("a").id, line.before("b").id) == ("tuned", "tuned", "one")
