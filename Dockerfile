@@ -1,15 +1,17 @@
 FROM vllm/vllm-openai:v0.32.0
 
-# The base image has vLLM and its PyTorch, so neither the "cpu" nor the "gpu" extra is needed.
+# The base image has vLLM and its PyTorch, so neither the "cpu" nor the "gpu" extra is needed. It also has a newer
+# NCCL than PyTorch pins, which pip would downgrade; uv reads the image's override.
 COPY . /tmp/lethegate
-RUN python3 -m pip install --no-cache-dir /tmp/lethegate \
-    && rm -r /tmp/lethegate \
-    && useradd --uid 10001 --create-home lethegate \
-    && install -d -o lethegate -m 700 /var/lib/lethegate /home/lethegate/.cache
+RUN uv pip install --system --no-cache /tmp/lethegate && rm -r /tmp/lethegate
+# A new volume takes its owner from the folder that it covers.
+RUN useradd --uid 10001 --user-group --create-home lethegate \
+    && install -d -o 10001 -g 10001 -m 700 /var/lib/lethegate /checkpoints /home/lethegate/.cache
 
 USER 10001
 WORKDIR /home/lethegate
-ENV HOME=/home/lethegate LETHEGATE_STATE_DIR=/var/lib/lethegate
+# PyTorch asks for the user's name, which a cluster's own choice of user id does not have.
+ENV HOME=/home/lethegate USER=lethegate LETHEGATE_STATE_DIR=/var/lib/lethegate
 VOLUME /var/lib/lethegate
 EXPOSE 8000
 

@@ -1,0 +1,57 @@
+{{/* Labels for (list . COMPONENT). Services select on all three, so that no request goes to a Job. */}}
+{{- define "lethegate.labels" -}}
+app.kubernetes.io/name: lethegate
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "lethegate.checkpointClaim" -}}
+{{ .Values.checkpoints.existingClaim | default (printf "%s-checkpoints" .Release.Name) | quote }}
+{{- end }}
+
+{{/* Arguments as text. Kubernetes would replace $(NAME) in one by that variable, which may be a key. */}}
+{{- define "lethegate.words" -}}
+{{- range . }}
+- {{ ternary (int64 .) . (kindIs "float64" .) | toString | replace "$" "$$" | toJson }}
+{{- end }}
+{{- end }}
+
+{{/* A variable from the Secret, for (list . NAME OPTIONAL). */}}
+{{- define "lethegate.fromSecret" -}}
+- name: {{ index . 1 }}
+  valueFrom:
+    secretKeyRef: { name: {{ (first .).Values.secret | quote }}, key: {{ index . 1 }}, optional: {{ last . }} }
+{{- end }}
+
+{{/* What the pods of servers and Jobs share. */}}
+{{- define "lethegate.pod" -}}
+automountServiceAccountToken: false
+# A Service named vllm would set VLLM_PORT, which vLLM reads.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: { type: RuntimeDefault }
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- end }}
+
+{{/* What their containers share, for (list . VALUES), where VALUES has `gpus` and `resources`. */}}
+{{- define "lethegate.container" -}}
+{{- $own := last . -}}
+{{- $gpus := ternary (dict "limits" (dict "nvidia.com/gpu" $own.gpus)) dict (gt (int $own.gpus) 0) -}}
+image: {{ required "Set `image` to the one that you built from the Dockerfile." (first .).Values.image | quote }}
+securityContext:
+  allowPrivilegeEscalation: false
+  capabilities: { drop: [ALL] }
+resources: {{ merge $gpus ($own.resources | default dict) | toJson }}
+{{- end }}
+
+{{- define "lethegate.sharedMemory" -}}
+- name: shm
+  emptyDir: { medium: Memory, sizeLimit: {{ .Values.sharedMemory }} }
+{{- end }}

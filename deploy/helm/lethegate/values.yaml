@@ -1,0 +1,62 @@
+# Built from the Dockerfile and pushed to your own registry. Required.
+image: ""
+imagePullSecrets: []
+
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+# More flags for `lethegate serve`, such as [--max-model-len=8192].
+args: []
+# More variables for servers and Jobs, as in a container's `env`.
+env: []
+
+# More than one needs `postgresql`.
+replicas: 1
+# Keep the policy in the database that the Secret's LETHEGATE_DATABASE names, and not in SQLite.
+postgresql: false
+
+# A Secret of yours, so that no key passes through Helm's records. It holds VLLM_API_KEY and LETHEGATE_ADMIN_KEY,
+# and may hold LETHEGATE_ADMIN_KEYS, LETHEGATE_DATABASE and HF_TOKEN.
+secret: lethegate
+
+# For each replica. More than one GPU means tensor parallelism.
+gpus: 1
+resources:
+  requests: { cpu: 4, memory: 16Gi }
+sharedMemory: 8Gi
+nodeSelector: {}
+tolerations:
+  - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+
+# How long a download and a start may take.
+startupSeconds: 1800
+# How long answers under way may take at a swap or a stop.
+drainSeconds: 30
+
+# Each replica's own volumes: its state with copies of checkpoints, and downloaded models and compiled kernels.
+storage:
+  className: ""
+  state: 100Gi
+  home: 100Gi
+
+# The volume that Jobs write checkpoints to and every replica reads, at /checkpoints.
+checkpoints:
+  existingClaim: ""
+  className: ""
+  accessMode: ReadWriteMany
+  size: 200Gi
+
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+# One run of `lethegate`, such as [erase, request-4711, /input/forget.csv]. Rendered only when `args` is set.
+job:
+  args: []
+  # A Secret whose files appear in /input.
+  inputSecret: ""
+  gpus: 1
+  resources:
+    requests: { cpu: 4, memory: 32Gi }
+  deadlineSeconds: 86400
+  # Its log is deleted with it.
+  keepSeconds: 86400
