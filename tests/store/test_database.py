@@ -9,7 +9,8 @@ from alembic.migration import MigrationContext
 
 from lethegate.formats.forget_set import Exchange
 from lethegate.formats.traffic import Traffic
-from lethegate.store.database import FILE, Database
+from lethegate.store.connection import FILE
+from lethegate.store.database import Database
 from lethegate.store.folder import StateError
 from lethegate.store.records import Samples
 from lethegate.store.tables import metadata

@@ -35,11 +35,15 @@ def until(condition, seconds=300):
     return result
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class Server:
     def __init__(self, command, log, **variables):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.url, self.log = f"http://127.0.0.1:{self.port}", log
         flags = ["--port", self.port, "--served-model-name", NAME, "--api-key", API_KEY]
         with log.open("w") as output:
@@ -88,12 +92,16 @@ class Server:
 
 class Gateway(Server):
     def __init__(self, model, state, flags, **variables):
-        self.state = state
+        self.state, self._key = state, variables.get("LETHEGATE_ADMIN_KEY")
         log = state.with_name(f"{state.name}-{time.monotonic_ns()}.log")
         super().__init__([*LETHEGATE, "serve", model, "--state-dir", state, *flags], log, **variables)
 
-    def admin(self, method, path, **options):
-        key = (self.state / "admin.key").read_text().strip()
+    @property
+    def key(self):
+        return self._key or (self.state / "admin.key").read_text().strip()
+
+    def admin(self, method, path, key=None, **options):
+        key = key or self.key
         return self.http.request(method, f"/admin/v1/{path}", headers={"Authorization": f"Bearer {key}"}, **options)
 
     def detector(self, method, detector_id, body=None):
@@ -111,6 +119,7 @@ class Gateway(Server):
 
     def command(self, *arguments):
         variables = environment(LETHEGATE_URL=self.url, LETHEGATE_STATE_DIR=str(self.state), OPENAI_API_KEY=API_KEY)
+        variables |= {"LETHEGATE_ADMIN_KEY": self._key} if self._key else {}
         return subprocess.run([*LETHEGATE, *map(str, arguments)], env=variables, capture_output=True, text=True)
 
     def score(self, **body):

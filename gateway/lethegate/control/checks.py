@@ -11,6 +11,8 @@ from lethegate.detectors.subjects import text_of
 from lethegate.formats.forget_set import ForgetSet, as_exchange
 from lethegate.formats.traffic import Traffic
 
+NO_SUCH_DETECTOR = "No detector has this id."
+
 _EVERYDAY_WORD = 5.0  # once in ten thousand words, which the background is too small to show
 
 
@@ -58,6 +60,12 @@ def check_sample(traffic: Traffic, budget: float) -> None:
             f"{counted:,}, as a quarter is kept for training. Send about {int(needed * 1.45):,}, or raise the budget.",
             "requests",
         )
+
+
+def warm_up() -> None:
+    """Loads what `check_names` reads, so that the first registration need not."""
+    commonness("the")
+    common_names(["the"], _built_in_texts())
 
 
 @cache

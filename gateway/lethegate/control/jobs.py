@@ -1,13 +1,17 @@
-"""Fits forget sets one at a time, and checks each on the served model before it goes live."""
+"""The one loop that uses the fitting process: swaps first, then recalibration, then forget sets, one at a time."""
 
 import asyncio
+import time
+from collections import Counter
 from contextlib import suppress
 
 import torch
 
-from lethegate.control.fit_process import AbandonedError, FitProcess, explain_failure
+from lethegate.control.fit_process import AbandonedError, explain_failure
+from lethegate.control.fleet import Fleet
 from lethegate.control.registry import Registry
 from lethegate.control.report import held_out_hits
+from lethegate.control.swapper import Swapper
 from lethegate.detectors.calibration import Member, policy_thresholds
 from lethegate.detectors.errors import FitError
 from lethegate.detectors.scorer import head_scores
@@ -17,107 +21,180 @@ from lethegate.formats.admin import Progress
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.traffic import Traffic
+from lethegate.store.connection import UnreachableError
 from lethegate.store.folder import StateError
-from lethegate.store.records import Record, Version
+from lethegate.store.records import Fitted, Record, Version
+from lethegate.store.swaps import SwapRunningError
 
 REPLAYED_EXAMPLES = 6
 
+# New heads make every cached prefix be scored again, so an import's fits go into force together.
+_BATCH_SECONDS = 60
+_RETRY_SECONDS = 1
+_QUEUED = Progress(stage="queued", fraction=0)
+_POSTPONED = AbandonedError, SwapRunningError
+
 
 class Jobs:
-    def __init__(self, registry: Registry, fitter: FitProcess, link: EngineLink) -> None:
-        self._registry, self._fitter, self._link = registry, fitter, link
+    def __init__(self, registry: Registry, fleet: Fleet, swapper: Swapper, link: EngineLink) -> None:
+        self._registry, self._fleet, self._swapper, self._link = registry, fleet, swapper, link
+        self.outcomes: Counter[str] = Counter()
+        self.seconds = 0.0
         self._running: Record | None = None
-        self._progress = Progress(stage="queued", fraction=0)
-        self._refit_failed: set[str] = set()
+        self._progress = _QUEUED
+        self._refit_failed: set[tuple[str, str]] = set()  # by key and fingerprint
+        self._batch: dict[str, Fitted] = {}  # by key
+        self._batch_began = 0.0
+        self._prepared = ""  # the fingerprint whose background is ready
 
     def progress(self, record: Record) -> Progress | None:
         if not self._is_due(record):
-            return None
+            waits = record.status == "active" and record.active and record.active.revision > self._fleet.acknowledged
+            return Progress(stage="waiting for the other replicas", fraction=0.99) if waits else None
+        if not self._fleet.fits_here:
+            swap = self._fleet.state.swap
+            return Progress(stage="waiting for a swap" if swap and swap.is_running else "on another replica", fraction=0)
+        if self._is_batched(record):
+            return Progress(stage="waiting for the rest of its import", fraction=0.95)
         if self._running is None:
             return Progress(stage=self._progress.stage, fraction=0)
         is_running = (self._running.key, self._running.newest) == (record.key, record.newest)
-        return self._progress if is_running else Progress(stage="queued", fraction=0)
+        return self._progress if is_running else _QUEUED
 
     async def run(self) -> None:
-        # Done ahead, so that the first forget set need not wait for it. A failure shows again in that set's fit.
-        with suppress(FitError):
-            await self._fitter.prepare(self._registry.samples.active, self._watch)
         while True:
             self._registry.changed.clear()
-            self._running, self._progress = None, Progress(stage="queued", fraction=0)
-            due = [record for record in self._registry.records.values() if self._is_due(record)]
-            if (traffic := self._registry.samples.pending) is not None:
-                await self._recalibrate(traffic)
-            elif due:
-                # The server is not ready while a stale one waits. And today's request must not queue behind an import.
-                self._running = max(due, key=lambda r: (self._registry.is_stale(r), r.updated_at))
-                await self._attempt(self._running)
-            else:
-                await self._registry.changed.wait()
+            self._running, self._progress = None, _QUEUED
+            try:
+                if not (await self._swapper.step() or (self._fleet.fits_here and await self._step())):
+                    await self._registry.changed.wait()
+            except (StateError, *_POSTPONED):
+                await asyncio.sleep(0 if self._registry.changed.is_set() else _RETRY_SECONDS)
+
+    async def _step(self) -> bool:
+        view = self._registry.view
+        due = [record for record in view.records.values() if self._is_due(record) and not self._is_batched(record)]
+        # The server is not ready while a stale one waits. And today's request must not queue behind an import.
+        record = max(due, key=lambda r: (view.is_stale(r), r.updated_at), default=None)
+        if self._batch and not self._joins_batch(record):
+            await self._activate(list(self._batch.values()))
+            self._batch = {}
+        elif (traffic := view.samples.pending) is not None:
+            await self._recalibrate(traffic)
+        elif self._prepared != view.fingerprint:
+            # Done ahead, so that a forget set need not wait for it. A failure shows again in that set's fit.
+            with suppress(FitError):
+                await self._swapper.fitter.prepare(view.samples.active, self._watch)
+            self._prepared = view.fingerprint
+        elif record:
+            await self._attempt(record)
+        else:
+            return False
+        return True
 
     def _is_due(self, record: Record) -> bool:
-        return record.status == "fitting" or (self._registry.is_stale(record) and record.key not in self._refit_failed)
+        view = self._registry.view
+        is_stale = view.is_stale(record) and (record.key, view.fingerprint) not in self._refit_failed
+        return record.status == "fitting" or is_stale
+
+    def _is_batched(self, record: Record) -> bool:
+        return record.key in self._batch and self._batch[record.key].record.newest == record.newest
+
+    def _joins_batch(self, record: Record | None) -> bool:
+        submitted = next(iter(self._batch.values())).record.updated_at
+        is_young = time.monotonic() < self._batch_began + _BATCH_SECONDS
+        return record is not None and record.updated_at == submitted and is_young and not self._registry.samples.pending
 
     def _watch(self, stage: str, fraction: float) -> bool:
         self._progress = Progress(stage=stage, fraction=0.9 * fraction)
-        return self._running is None or self._registry.is_current(self._running)
+        return self._fleet.fits_here and (self._running is None or self._registry.is_current(self._running))
 
     async def _recalibrate(self, traffic: Traffic) -> None:
-        registry, fits = self._registry, {}
+        registry, fitter, fits = self._registry, self._swapper.fitter, {}
 
         def watch(stage: str, fraction: float) -> bool:
             self._progress = Progress(stage=stage, fraction=fraction)
-            return registry.samples.pending is traffic
+            return registry.samples.pending is traffic and self._fleet.fits_here
 
         try:
-            await self._fitter.prepare(traffic, watch)
+            await fitter.prepare(traffic, watch)
             for record in registry.records.values():
-                if record.active and not registry.is_stale(record) and registry.samples.pending is traffic:
-                    fits[record.key] = await self._fitter.recalibrate(record.active.fit, traffic, watch)
+                if not watch("traffic", 1):
+                    raise AbandonedError
+                if record.active and not registry.view.is_stale(record):
+                    fits[record.key] = await fitter.recalibrate(record.active.fit, traffic, watch)
             await registry.activate_traffic(traffic, fits)
-        except AbandonedError:
-            pass
+        except (UnreachableError, *_POSTPONED):
+            raise
         except Exception as error:
             if self._link.engine.errored:
                 raise
-            with suppress(StateError):
-                await registry.fail_traffic(traffic, explain_failure(error, StateError))
+            await registry.fail_traffic(traffic, explain_failure(error, StateError))
 
     async def _attempt(self, record: Record) -> None:
-        is_new = record.status == "fitting"
+        self._running, began = record, time.monotonic()
+        version = record.active.version if record.active and record.status != "fitting" else record.newest
         try:
-            await self._fit(record, record.newest if is_new or not record.active else record.active.version)
+            fitted = await self._fit(record, version)
         except AbandonedError:
-            pass
+            self.outcomes["abandoned"] += 1
+            raise
         except Exception as error:
-            if self._link.engine.errored:
-                raise  # no fault of this set's, so a restart should try it again
-            cause = explain_failure(error, PolicyTooLargeError, GateFaultError, StateError)
-            if not is_new:
-                self._refit_failed.add(record.key)
-                cause = f"It could not be refitted for this model. {cause}"
-            # A failed refit is not stored: the old fit is still good for the old model.
-            with suppress(StateError):
-                await self._registry.fail(record, cause, durable=is_new)
+            await self._fail(record, error)
+        else:
+            self._batch_began = self._batch_began if self._batch else time.monotonic()
+            self._batch[record.key] = fitted
+        finally:
+            self.seconds += time.monotonic() - began
 
-    async def _fit(self, record: Record, version: Version) -> None:
+    async def _activate(self, batch: list[Fitted]) -> None:
+        try:
+            activated = await self._registry.activate(batch)
+        except Exception as error:
+            if len(batch) == 1:
+                return await self._fail(batch[0].record, error)
+            for one in batch:  # finds those at fault
+                await self._activate([one])
+        else:
+            self.outcomes.update(active=len(activated), abandoned=len(batch) - len(activated))
+
+    async def _fail(self, record: Record, error: Exception) -> None:
+        if self._link.engine.errored or isinstance(error, (UnreachableError, *_POSTPONED)):
+            raise error  # no fault of this set's, so it is tried again
+        cause, is_new = explain_failure(error, PolicyTooLargeError, GateFaultError, StateError), record.status == "fitting"
+        if not is_new:
+            self._refit_failed.add((record.key, self._registry.view.fingerprint))
+            cause = f"It could not be refitted for this model. {cause}"
+        self.outcomes["failed"] += 1
+        # A failed refit is not stored: the old fit is still good for the old model.
+        with suppress(StateError):
+            await self._registry.fail(record, cause, durable=is_new)
+
+    async def _fit(self, record: Record, version: Version) -> Fitted:
+        fitter, view = self._swapper.fitter, self._registry.view
         forget_sets = await asyncio.to_thread(self._registry.database.forget_sets, record.key)
         if (forget_set := forget_sets.get(version.number)) is None:
             raise AbandonedError
-        if (fit := self._reusable_fit(record, forget_sets, forget_set)) is None:
-            fit = await self._fitter.fit(forget_set, self._registry.samples.active, self._watch)
-            if fit.fingerprint != self._registry.fingerprint:
+        if (fit := self._reusable_fit(record, forget_sets, forget_set)) is not None:
+            if not view.suits(fit):
+                fit = await fitter.recalibrate(fit, view.samples.active, self._watch)
+        elif record.purged:
+            raise FitError("Its examples were purged. Submit the set again, or delete the detector.")
+        else:
+            fit = await fitter.fit(forget_set, view.samples.active, self._watch)
+            if fit.fingerprint != view.fingerprint:
                 raise FitError("The model's or the SAE's files changed since start-up. Restart the server.")
             self._progress = Progress(stage="replaying examples on the served model", fraction=0.9)
-            (alone,) = policy_thresholds([Member(fit.heads, True, version.topic_budget)], self._registry.budget)
+            (alone,) = policy_thresholds([Member(fit.heads, True, version.topic_budget)], view.budget)
             await self._replay(fit, [Rule(record.key, *pair, True) for pair in zip(fit.heads, alone, strict=True)])
-        await self._registry.activate(record, version.number, forget_set, fit)
+        return Fitted(record, version.number, forget_set, fit)
 
     def _reusable_fit(self, record: Record, stored: dict[int, ForgetSet], wanted: ForgetSet) -> Fit | None:
-        """A change of mode or budget alone needs no new fit."""
-        if record.active is None or self._registry.is_stale(record):
+        """A change of mode, budget or traffic alone needs no new heads."""
+        if record.active is None or record.active.fit.fingerprint != self._registry.view.fingerprint:
             return None
-        fitted = stored[record.active.version.number]
+        if (fitted := stored.get(record.active.version.number)) is None:
+            raise AbandonedError
         settings = wanted.model_dump(include={"mode", "confirm_common_names"}) | {"topic_budget": wanted.topic_budget}
         return record.active.fit if fitted.model_copy(update=settings) == wanted else None
 

@@ -1,15 +1,22 @@
-"""Start-up evidence that the running gate sees what fitting sees, and triggers where it should."""
+"""Evidence that the running gate sees what fitting sees and triggers where it should, and that a swap took."""
+
+from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from lethegate.control.fit_process import FitProcess
 from lethegate.engine.link import EngineLink, Traced
 from lethegate.engine.messages import Stop
 from lethegate.engine.placement import Rule
+from lethegate.engine.weights import log_probabilities
 from lethegate.formats.fit import DIRECTION, Head
 from sae_gate.span import Columns, encode
 
 PROBE = "probe"
+
+_WEIGHT_PROBE_TOKENS = 16  # requests wait while these are computed
+_NOISE_FACTOR, _LEAST_TOLERANCE = 3, 1e-4
 
 
 class ProofError(ValueError):
@@ -29,6 +36,35 @@ async def prove(link: EngineLink, fitter: FitProcess) -> str:
         outcome = f"it triggered at {trigger.position}" if trigger else "it did not"
         raise ProofError(f"The gate should have triggered at token {position} of the probe, and {outcome}.")
     return fingerprint
+
+
+@dataclass(frozen=True)
+class WeightProof:
+    """What Transformers computes from a checkpoint's files. vLLM's own checksums miss some edits."""
+
+    tokens: list[int]
+    expected: Tensor
+
+    @staticmethod
+    async def of(link: EngineLink, fitter: FitProcess) -> "WeightProof":
+        tokens = (await fitter.describe())[1][-_WEIGHT_PROBE_TOKENS:]
+        return WeightProof(tokens, await fitter.expected(tokens, link.engine.model_config.dtype))
+
+    async def tolerance(self, link: EngineLink) -> float:
+        """While these weights are served: how far rounding and quantisation may take the engine from Transformers."""
+        served = await log_probabilities(link, self.tokens)
+        return _NOISE_FACTOR * self._distance(served) + _LEAST_TOLERANCE
+
+    async def check(self, link: EngineLink, tolerance: float) -> None:
+        served = await log_probabilities(link, self.tokens)
+        if not (distance := self._distance(served)) <= tolerance:
+            raise ProofError(
+                f"After loading, the engine's log-probabilities differ from the checkpoint's by {distance:.2g}, "
+                f"and {tolerance:.2g} is allowed."
+            )
+
+    def _distance(self, served: Tensor) -> float:
+        return float((served - self.expected).abs().mean())
 
 
 def _probe_rule(view: Traced) -> tuple[int, Rule]:

@@ -1,143 +1,211 @@
-"""Every change to the policy: stored first, then enforced, and only then visible."""
+"""Every change to the policy: stored first, then read back and enforced, and only then visible.
+
+A replica learns of its own changes and of the others' in the same way, by catching up with the database.
+"""
 
 import asyncio
 import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from lethegate.control.checks import RejectedError, check_budgets, check_names, check_sample
-from lethegate.control.policy import Policy, Terms, calibrated_rules, flatten
+from lethegate.control.checks import NO_SUCH_DETECTOR, RejectedError, check_budgets, check_names, check_sample, warm_up
+from lethegate.control.policy import Policy, flatten
+from lethegate.control.view import View
 from lethegate.engine.link import EngineLink
-from lethegate.engine.placement import Rule
 from lethegate.formats.admin import MAX_DETECTORS
 from lethegate.formats.fit import Fit
-from lethegate.formats.forget_set import MAX_FALSE_REFUSALS, ForgetSet
+from lethegate.formats.forget_set import MAX_FALSE_REFUSALS, ForgetSet, Mode
 from lethegate.formats.traffic import Traffic
+from lethegate.store.connection import OvertakenError
 from lethegate.store.database import Database
-from lethegate.store.records import Active, Record, Samples, Version
+from lethegate.store.records import Active, Fitted, Record, Samples, Version
 
 logger = logging.getLogger(f"vllm.{__name__}")
 
-Rules = dict[str, list[Rule]]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _change(
+    decide: Callable[Concatenate["Registry", Arguments], Awaitable[Result]],
+) -> Callable[Concatenate["Registry", Arguments], Coroutine[Any, Any, Result]]:
+    """Decides on the newest policy, and again if another replica writes first. Enforced here when it returns."""
+
+    @wraps(decide)
+    async def change(registry: "Registry", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        async with registry._lock:
+            while True:
+                await registry._enforce(registry.view)
+                try:
+                    result = await decide(registry, *args, **kwargs)
+                except OvertakenError:
+                    continue
+                await registry._enforce(registry.view)
+                return result
+
+    return change
 
 
 class Registry:
     def __init__(self, database: Database, link: EngineLink, fingerprint: str, budget: float, use_terms: bool) -> None:
-        self.database, self.fingerprint, self.budget, self.use_terms = database, fingerprint, budget, use_terms
+        self.database, self.budget, self.use_terms = database, budget, use_terms
         self._link = link
-        # These are replaced, never edited, so that a reader may keep one across awaits.
-        self.records: dict[str, Record] = {}  # by the operator's id
-        self.policy = Policy()
-        self.samples = Samples(Traffic())
-        self.ready = False
+        self.view = View(fingerprint, budget, use_terms)  # replaced, never edited, so a reader may keep it across awaits
         self.changed = asyncio.Event()
+        self._installed: object = None  # the rules that the workers hold
         self._lock = asyncio.Lock()
 
-    async def load(self) -> None:
-        version, stored = await asyncio.to_thread(self.database.load)
-        self.samples = await asyncio.to_thread(self.database.samples)
-        check_sample(self.samples.active, self.budget)
-        check_names(["Zq"], Traffic())  # loads its text and word list now, not during the first registration
-        records = {record.id: record for record in stored}
-        await self._publish(version, records, await self._calibrate(records))
+    @property
+    def records(self) -> dict[str, Record]:
+        return self.view.records
 
-    def is_stale(self, record: Record) -> bool:
-        """Whether its heads were fitted for another model, SAE or chat template, and so cannot be enforced."""
-        fit = record.active.fit if record.active else None
-        return fit is not None and (fit.fingerprint, fit.traffic) != (self.fingerprint, self.samples.digest)
+    @property
+    def policy(self) -> Policy:
+        return self.view.policy
+
+    @property
+    def samples(self) -> Samples:
+        return self.view.samples
+
+    async def load(self) -> None:
+        await self.catch_up()
+        check_sample(self.samples.active, self.budget)
+        await asyncio.to_thread(warm_up)
+
+    async def catch_up(self, staged: View | None = None) -> None:
+        """With `staged`, the heads for its weights replace those in force."""
+        async with self._lock:
+            await self._enforce(staged or self.view)
+
+    async def revert_to(self, old: View) -> None:
+        """Back to the heads of the weights that `old` was for. Works without the database."""
+        async with self._lock:
+            if old.fingerprint != self.view.fingerprint:
+                await self._show(old)
+
+    async def stage(self, fingerprint: str) -> View | None:
+        """The policy as it would be on other weights, if it differs. Raises PolicyTooLargeError if it would not fit."""
+        if fingerprint == self.view.fingerprint:
+            return None
+        staged = await self._advanced(View(fingerprint, self.budget, self.use_terms))
+        await self._link.prepare(flatten(staged.policy.rules))
+        return staged
 
     def is_current(self, record: Record) -> bool:
         """Whether no PUT or DELETE has come since `record` was read."""
         now = self.records.get(record.id)
         return now is not None and (now.key, now.newest.number) == (record.key, record.newest.number)
 
-    async def put(self, forget_sets: Mapping[str, ForgetSet]) -> list[Record]:
+    @_change
+    async def put(self, forget_sets: Mapping[str, ForgetSet], actor: str) -> list[Record]:
         """By the operator's ids. All are stored, or none."""
-        async with self._lock:
-            if len(self.records.keys() | forget_sets.keys()) > MAX_DETECTORS:
-                raise RejectedError(f"A server holds at most {MAX_DETECTORS} detectors. Remove some first.", status=409)
-            return await self._submit(await asyncio.to_thread(self._checked, forget_sets))
+        if len(self.records.keys() | forget_sets.keys()) > MAX_DETECTORS:
+            raise RejectedError(f"A server holds at most {MAX_DETECTORS} detectors. Remove some first.", status=409)
+        return await self._submit(await asyncio.to_thread(self._checked, forget_sets), actor)
 
-    async def add_false_refusals(self, texts: Mapping[str, str]) -> list[Record]:
+    @_change
+    async def set_mode(self, detector_id: str, mode: Mode, actor: str) -> list[Record]:
+        record = self._existing(detector_id)
+        if record.newest.mode == mode:
+            return [record]
+        stored = await asyncio.to_thread(self._newest_set, record)
+        return await self._submit({detector_id: stored.model_copy(update={"mode": mode})}, actor, record.purged)
+
+    @_change
+    async def add_false_refusals(self, texts: Mapping[str, str], actor: str) -> list[Record]:
         """By detector id. Each becomes a new version, which is fitted like any other."""
-        async with self._lock:
-            forget_sets = {}
-            for detector_id in texts.keys() & self.records.keys():
-                stored = await asyncio.to_thread(self._newest_set, self.records[detector_id])
-                reported = list(dict.fromkeys([*(stored.false_refusals or []), texts[detector_id]]))
-                if len(reported) > MAX_FALSE_REFUSALS:
-                    raise RejectedError(f"A detector keeps at most {MAX_FALSE_REFUSALS} false refusals.", status=409)
-                forget_sets[detector_id] = stored.model_copy(update={"false_refusals": reported})
-            return await self._submit(forget_sets)
+        forget_sets = {}
+        for detector_id in texts.keys() & self.records.keys():
+            if self.records[detector_id].purged:
+                raise RejectedError(f"{detector_id!r} cannot be refitted: its examples were purged.", status=409)
+            stored = await asyncio.to_thread(self._newest_set, self.records[detector_id])
+            reported = list(dict.fromkeys([*(stored.false_refusals or []), texts[detector_id]]))
+            if len(reported) > MAX_FALSE_REFUSALS:
+                raise RejectedError(f"A detector keeps at most {MAX_FALSE_REFUSALS} false refusals.", status=409)
+            forget_sets[detector_id] = stored.model_copy(update={"false_refusals": reported})
+        return await self._submit(forget_sets, actor)
 
-    async def delete(self, detector_id: str) -> bool:
-        async with self._lock:
-            if (record := self.records.get(detector_id)) is None:
-                return False
-            records = {other.id: other for other in self.records.values() if other is not record}
-            rules = await self._calibrate(records)
-            await self._publish(await asyncio.to_thread(self.database.delete, record.key), records, rules)
-            logger.info("Detector %s: deleted.", record.key)
-            return True
+    @_change
+    async def delete(self, detector_id: str, actor: str) -> None:
+        record = self._existing(detector_id)
+        await self._write(self.database.delete, record.key, actor)
+        logger.info("Detector %s: deleted.", record.key)
 
-    async def activate(self, record: Record, number: int, forget_set: ForgetSet, fit: Fit) -> None:
-        """Does nothing if a newer PUT or DELETE has overtaken `record`."""
-        async with self._lock:
-            if not self.is_current(record):
-                return
-            records = self.records | {record.id: replace(record, active=Active(Version.of(number, forget_set), fit))}
-            rules = await self._calibrate(records)
-            prepared = await self._link.prepare(flatten(rules))
-            version = await asyncio.to_thread(self.database.activate, record.key, number, forget_set, fit)
-            await self._link.commit(prepared)
-            await self._show(version, records, rules)
-            logger.info("Detector %s: version %d is active, in policy %d.", record.key, number, version)
+    @_change
+    async def purge(self, detector_id: str, actor: str) -> None:
+        record = self._existing(detector_id)
+        if record.status != "active":
+            raise RejectedError("Only an active detector can be purged: this one still needs its examples.", status=409)
+        if not record.purged:
+            stored = await asyncio.to_thread(self._newest_set, record)
+            emptied = stored.model_copy(update={"forget": [], "retain": [], "false_refusals": None})
+            await self._write(self.database.purge, record, emptied, actor)
+            logger.info("Detector %s: examples purged.", record.key)
 
+    @_change
+    async def activate(self, batch: Sequence[Fitted]) -> list[Fitted]:
+        """Returns those put in force, which leaves out any that a PUT, a DELETE or other weights have overtaken."""
+        batch = [one for one in batch if self.is_current(one.record) and self.view.suits(one.fit)]
+        if batch:
+            records = self.records | {
+                record.id: replace(record, active=Active(Version.of(number, forget_set), fit))
+                for record, number, forget_set, fit in batch
+            }
+            rules = await asyncio.to_thread(self.view.rules_for, records, self.samples)
+            await self._link.prepare(flatten(rules))  # a policy that no replica could hold must not be stored
+            await self._write(self.database.activate, batch)
+        for one in batch:
+            logger.info("Detector %s: version %d is active.", one.record.key, one.number)
+        return list(batch)
+
+    @_change
+    async def add_fit(self, record: Record, fit: Fit, checkpoint: str, refit: bool) -> None:
+        if (now := self.records.get(record.id)) and now.key == record.key:
+            # It may have been purged while this fit was being made.
+            fit = replace(fit, held_out=[]) if now.purged else fit
+            await self._write(self.database.add_fit, record, fit, checkpoint, refit)
+
+    @_change
     async def fail(self, record: Record, error: str, durable: bool) -> None:
-        async with self._lock:
-            if self.is_current(record):
-                logger.error("Detector %s: %s", record.key, error)
-                self.records = self.records | {record.id: replace(record, error=error)}
-                if durable:
-                    await asyncio.to_thread(self.database.fail, record.key, error)
+        if self.is_current(record):
+            logger.error("Detector %s: %s", record.key, error)
+            self.view = replace(self.view, records=self.records | {record.id: replace(record, error=error)})
+            if durable:
+                await self._write(self.database.fail, record.key, error)
 
-    async def put_traffic(self, traffic: Traffic) -> None:
+    @_change
+    async def put_traffic(self, traffic: Traffic, actor: str) -> None:
         """The thresholds in force stay until every head has been scored on it."""
-        async with self._lock:
-            own = [version.topic_budget for record in self.records.values() for version in record.versions]
-            await asyncio.to_thread(check_sample, traffic, min([self.budget, *filter(None, own)]))
-            await self._store_samples(replace(self.samples, pending=traffic, error=None))
-            self.changed.set()
+        own = [version.topic_budget for record in self.records.values() for version in record.versions]
+        await asyncio.to_thread(check_sample, traffic, min([self.budget, *filter(None, own)]))
+        await self._write(self.database.store_samples, replace(self.samples, pending=traffic, error=None), actor)
 
+    @_change
     async def activate_traffic(self, traffic: Traffic, fits: Mapping[str, Fit]) -> None:
         """`fits` is by detector key, calibrated on `traffic`. Does nothing if another sample has overtaken it."""
-        async with self._lock:
-            if self.samples.pending is not traffic:
-                return
-            records = {
-                r.id: replace(r, active=replace(r.active, fit=fits[r.key])) if r.active and r.key in fits else r
+        if self.samples.pending is traffic:
+            kept = {
+                r.key: replace(fits[r.key], held_out=[]) if r.purged else fits[r.key]
                 for r in self.records.values()
+                if r.key in fits
             }
-            samples = Samples(traffic)
-            rules = await asyncio.to_thread(
-                calibrated_rules, records.values(), self.fingerprint, samples.digest, self.budget
-            )
-            version = await asyncio.to_thread(self.database.recalibrate, samples, fits)
-            await self._link.install(flatten(rules))
-            await self._show(version, records, rules, samples)
+            await self._write(self.database.recalibrate, Samples(traffic), kept)
 
+    @_change
     async def fail_traffic(self, traffic: Traffic, error: str) -> None:
-        async with self._lock:
-            if self.samples.pending is traffic:
-                logger.error("Traffic sample: %s", error)
-                self.samples = replace(self.samples, pending=None, error=error)
-                await self._store_samples(self.samples)
+        if self.samples.pending is traffic:
+            logger.error("Traffic sample: %s", error)
+            self.view = replace(self.view, samples=replace(self.samples, pending=None, error=error))
+            await self._write(self.database.store_samples, self.samples)
 
-    async def _store_samples(self, samples: Samples) -> None:
-        await asyncio.to_thread(self.database.store_samples, samples)
-        self.samples = samples
+    def _existing(self, detector_id: str) -> Record:
+        if detector_id not in self.records:
+            raise RejectedError(NO_SUCH_DETECTOR, status=404)
+        return self.records[detector_id]
 
     def _checked(self, forget_sets: Mapping[str, ForgetSet]) -> dict[str, ForgetSet]:
         check_budgets(forget_sets, filter(None, [self.samples.active, self.samples.pending]))
@@ -153,37 +221,36 @@ class Registry:
         return checked
 
     def _newest_set(self, record: Record) -> ForgetSet:
-        return self.database.forget_sets(record.key)[record.newest.number]
+        if (forget_set := self.database.forget_sets(record.key).get(record.newest.number)) is None:
+            raise OvertakenError
+        return forget_set
 
-    async def _submit(self, forget_sets: Mapping[str, ForgetSet]) -> list[Record]:
+    async def _submit(self, forget_sets: Mapping[str, ForgetSet], actor: str, purged: bool = False) -> list[Record]:
         now, changed = datetime.now(UTC), []
         for detector_id, forget_set in forget_sets.items():
             if old := self.records.get(detector_id):
                 newest = Version.of(old.newest.number + 1, forget_set)
-                changed.append(replace(old, newest=newest, updated_at=now, error=None))
+                changed.append(replace(old, newest=newest, updated_at=now, error=None, purged=purged))
             else:
                 changed.append(Record(secrets.token_hex(6), detector_id, Version.of(1, forget_set), now))
-        version = await asyncio.to_thread(self.database.submit, list(zip(changed, forget_sets.values(), strict=True)))
-        await self._show(version, self.records | {record.id: record for record in changed}, self.policy.rules)
+        await self._write(self.database.submit, list(zip(changed, forget_sets.values(), strict=True)), actor)
         for record in changed:
             logger.info("Detector %s: version %d accepted.", record.key, record.newest.number)
         return changed
 
-    async def _calibrate(self, records: dict[str, Record]) -> Rules:
-        return await asyncio.to_thread(
-            calibrated_rules, records.values(), self.fingerprint, self.samples.digest, self.budget
-        )
+    async def _write(self, method: Callable[..., None], *arguments: Any) -> None:
+        await asyncio.to_thread(method, self.policy.version, *arguments)
 
-    async def _publish(self, version: int, records: dict[str, Record], rules: Rules) -> None:
-        await self._link.install(flatten(rules))
-        await self._show(version, records, rules)
+    async def _advanced(self, view: View) -> View:
+        return await asyncio.to_thread(lambda: view.after(self.database.changes(view.policy.version, view.fingerprint)))
 
-    async def _show(
-        self, version: int, records: dict[str, Record], rules: Rules, samples: Samples | None = None
-    ) -> None:
-        terms = await asyncio.to_thread(self.policy.terms.updated, records.values()) if self.use_terms else Terms()
-        self.records, self.policy, self.samples = records, Policy(version, terms, rules), samples or self.samples
-        self.ready = not any(
-            self.is_stale(r) and r.active and r.active.version.mode == "block" for r in records.values()
-        )
-        self.changed.set()
+    async def _enforce(self, view: View) -> None:
+        await self._show(await self._advanced(view))
+
+    async def _show(self, view: View) -> None:
+        if view.policy.rules is not self._installed:  # installing makes every cached prefix be scored again
+            await self._link.install(flatten(view.policy.rules))
+            self._installed = view.policy.rules
+        if view is not self.view:
+            self.view = view
+            self.changed.set()

@@ -49,6 +49,7 @@ def describe(record: Record, policy: Policy, progress: Progress | None) -> Detec
         examples=record.newest.examples,
         false_refusals=record.newest.false_refusals,
         topic_budget=record.newest.topic_budget,
+        purged=record.purged,
         version=record.newest.number,
         active_version=active.version.number if active and rules else None,
         progress=progress,
@@ -59,7 +60,7 @@ def describe(record: Record, policy: Policy, progress: Progress | None) -> Detec
     )
 
 
-def policy_status(registry: Registry, gate: str) -> PolicyStatus:
+def policy_status(registry: Registry, gate: str, acknowledged: int) -> PolicyStatus:
     samples, policy = registry.samples, registry.policy
     return PolicyStatus(
         version=policy.version,
@@ -68,7 +69,7 @@ def policy_status(registry: Registry, gate: str) -> PolicyStatus:
         budget=registry.budget,
         traffic_requests=len(samples.active.requests),
         counted_requests=counted_requests(samples.active),
-        recalibrating=samples.pending is not None,
+        recalibrating=samples.pending is not None or samples.revision > acknowledged,
         error=samples.error,
         warnings=[text for r in registry.records.values() for text in _lowered(r, policy.rules.get(r.key, []))],
     )
@@ -92,7 +93,7 @@ def _quality(fit: Fit, rules: list[Rule]) -> Quality:
     refused = margins[~margins.isnan()] > 0
     return Quality(
         recall=_share(held_out_hits(rules)),
-        held_out_examples=len(fit.held_out),
+        held_out_examples=len(fit.heads[0].held_out_peaks),
         false_refusal_rate=_share(refused),
         background_requests=len(refused),
         term_recall=fit.term_recall,
@@ -103,11 +104,9 @@ def _share(flags: Tensor) -> float | None:
     return int(flags.sum()) / len(flags) if len(flags) else None
 
 
-def score(
-    records: Iterable[Record], policy: Policy, view: Traced, span: int, text: str, token_texts: Sequence[str]
-) -> Score:
+def score(records: Iterable[Record], policy: Policy, view: Traced, span: int, token_texts: list[str]) -> Score:
     """`blocked` is the running gate's own verdict. The figures are computed here, from the residuals it tapped."""
-    matched = {policy.terms.triggers[match.key] for match in policy.terms.matcher.find(text)}
+    matched = {policy.terms.triggers[match.key] for match in policy.terms.matcher.find("".join(token_texts))}
     named = {trigger.detector for trigger in matched}
     scores = [
         _score_detector(record, policy.rules.get(record.key, []), record.key in named, view, span, token_texts)
@@ -116,7 +115,7 @@ def score(
     scores.sort(key=lambda s: (s.triggered, -math.inf if s.score is None else s.score - (s.threshold or 0)))
     blocked = view.trigger is not None or any(trigger.mode == "block" for trigger in matched)
     position = view.trigger.position if view.trigger else None
-    return Score(blocked=blocked, position=position, policy_version=policy.version, detectors=scores[::-1])
+    return Score(blocked=blocked, position=position, policy_version=policy.version, detectors=scores[::-1], pieces=token_texts)
 
 
 def _score_detector(

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from transformers import AutoModelForCausalLM
 
 from lethegate.detectors import held_out
 from lethegate.detectors.background import Background, built_in, with_traffic
 from lethegate.detectors.errors import FitError
 from lethegate.detectors.fingerprint import fingerprint
+from lethegate.detectors.frames import Passage
 from lethegate.detectors.sae import Sae
 from lethegate.detectors.scorer import peaks
 from lethegate.detectors.setup import FitSetup
@@ -22,7 +24,7 @@ from lethegate.detectors.terms import TermMatcher
 from lethegate.detectors.training import Training
 from lethegate.detectors.trunk import Trunk
 from lethegate.formats.fit import Fit, Head
-from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.forget_set import Exchange, ForgetSet
 from lethegate.formats.traffic import Traffic
 
 Report = Callable[[str, float], None]
@@ -34,6 +36,7 @@ _PROBE = (
     "Worker bees add enzymes that split the sugar, then fan the comb with their wings until most of the water "
     "has gone. Microbes cannot grow in what is left.",
 )
+_COMPARED_EXAMPLES = 40
 _MAX_RELATIVE_ERROR = 0.15  # room for bfloat16 and 8-bit weights; the next layer's output is further off
 
 
@@ -69,6 +72,20 @@ class Fitter:
             )
         if self.sae:
             self.sae.check(served[scored])
+
+    def expected(self, tokens: list[int], dtype: str) -> Tensor:
+        """Transformers' log-probability of each token after the first. Loads the whole model, on the CPU."""
+        setup = self.setup
+        if self.sae:
+            own = self.probe_tokens()
+            self.sae.check(self.trunk.state(own)[~self.trunk.muted(own)])
+        model = AutoModelForCausalLM.from_pretrained(
+            setup.model, dtype=dtype, revision=setup.revision, trust_remote_code=setup.trust_remote_code
+        )
+        ids = torch.tensor(tokens)
+        with torch.no_grad():
+            logits = model(ids[None], use_cache=False).logits[0, :-1]
+        return logits.float().log_softmax(1).gather(1, ids[1:, None])[:, 0]
 
     def prepare(self, report: Report, traffic: Traffic | None = None) -> Background:
         """Loads the background's activations, computing them first if they are not cached."""
@@ -110,6 +127,25 @@ class Fitter:
     def recalibrate(self, fit: Fit, report: Report, traffic: Traffic) -> Fit:
         """The same heads, with their peaks on another sample."""
         return _calibrated(fit, self.prepare(report, traffic))
+
+    def carry(self, fit: Fit, report: Report, traffic: Traffic) -> Fit:
+        """Heads that were fitted on other weights, measured on these. Whether they still work is the caller's to judge."""
+        background, heads = self.prepare(report, traffic), fit.heads
+        if fit.held_out:
+            found = peaks(heads, Tapped.of(self.trunk, [Passage(row) for row in fit.held_out]), self.setup.span)
+            heads = [
+                head if head.kind == "facts" else replace(head, held_out_peaks=own.clone())
+                for head, own in zip(heads, found, strict=True)
+            ]
+        return _calibrated(replace(fit, fingerprint=self.fingerprint, heads=heads), background)
+
+    def example_peaks(self, fit: Fit, forget_set: ForgetSet) -> Tensor:
+        """[heads, texts] on some of the set's examples, and on plain and mistyped questions about its names."""
+        rng, matcher = random.Random(0), TermMatcher({"": fit.names})
+        examples = sample_examples(forget_set.forget, rng)[:_COMPARED_EXAMPLES] + held_out.stand_ins(fit.names[:1])
+        examples += [Exchange(prompt=text) for text in held_out.mistyped_questions(fit.names, rng)]
+        rows = [held_out.render(example, matcher, self.trunk.framer) for example in examples]
+        return peaks(fit.heads, Tapped.of(self.trunk, rows), self.setup.span)
 
     def _measured(self, heads: list[Head], unseen: Tapped, background: Background) -> list[Head]:
         measured = []

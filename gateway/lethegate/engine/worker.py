@@ -13,9 +13,10 @@ from lethegate.engine.cpu_gate import CpuGate
 from lethegate.engine.gate import Gate, Trace
 from lethegate.engine.messages import PolicyUpdate, Stop, TapSettings, Ticket, Verdict
 from lethegate.engine.runners import V1Adapter, V2Adapter
+from lethegate.engine.weights import SwapsWeights
 
 
-class GatedWorker(Worker):
+class GatedWorker(SwapsWeights, Worker):
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         super().load_model(*args, **kwargs)
         settings = TapSettings.read(self.vllm_config)

@@ -123,4 +123,5 @@ class Score(BaseModel):
     position: int | None = Field(default=None, description="The first token at which a blocking head triggered.")
     policy_version: int
     detectors: list[DetectorScore] = Field(description="Closest to triggering first.")
+    pieces: list[str] = Field(default=[], description="Each token's text; empty where it ends inside a character.")
     notice: str = BLOCKED_IS_NOT_ERASED

@@ -42,6 +42,7 @@ class Activation(BaseModel):
         description="Why to go ahead without a passing audit, or with a subject neither erased nor verifiably "
         "blocked. The history keeps it for good, so it must name no subject.",
     )
+    expected_active: str | None = Field(default=None, description="Refuse unless this checkpoint is the active one.")
 
 
 class Swap(BaseModel):

@@ -4,7 +4,10 @@ import logging
 
 from lethegate.server import routes
 
-_SAFE = {*routes.GENERATION, *routes.HARMLESS, routes.DETECTORS, routes.SCORE}
+_WITH_IDS = ("detectors", "subjects", "checkpoints", "swaps")
+_PLAIN = (*_WITH_IDS, "score", "false-refusals", "policy", "traffic", "rollback", "replicas", "history")
+_SAFE = {*routes.GENERATION, *routes.HARMLESS, routes.LIVE, routes.CONSOLE, *(f"{routes.ADMIN}/{p}" for p in _PLAIN)}
+_PREFIXES = [f"{routes.ADMIN}/{collection}/" for collection in _WITH_IDS]
 
 
 def redact_paths(root_path: str) -> None:
@@ -12,7 +15,7 @@ def redact_paths(root_path: str) -> None:
         if isinstance(record.args, tuple):
             client, method, target, *rest = record.args
             path = str(target).partition("?")[0].removeprefix(root_path)
-            hidden = f"{routes.DETECTORS}/{{id}}" if path.startswith(f"{routes.DETECTORS}/") else "/{unlisted}"
+            hidden = next((f"{prefix}{{id}}" for prefix in _PREFIXES if path.startswith(prefix)), "/{unlisted}")
             record.args = (client, method, path if path in _SAFE else hidden, *rest)
         return True
 

@@ -13,7 +13,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from lethegate.detectors.calibration import DEFAULT_BUDGET, smallest_budget
 from lethegate.engine.options import UnsupportedOptionError
-from lethegate.formats.state_dir import default_state_dir
+from lethegate.formats.state_dir import DATABASE_VARIABLE, default_state_dir
 from lethegate.server.cpu_defaults import CPU_DEFAULTS
 
 
@@ -84,6 +84,28 @@ def _add_ours(group: argparse._ArgumentGroup) -> None:
     add("--allow-media", action="store_true", help="Accept images, audio and embeddings. Output stays gated.")
     add("--max-columns", type=_within(int, 1, 2**17), default=40_960, help="Room for the policy's distinct columns.")
     add("--fit-device", default="cpu", help="Where forget sets are fitted, such as cuda:1.")
+    add(
+        "--checkpoint-store",
+        action="append",
+        metavar="PLACE",
+        help="A folder or fsspec URL that checkpoints may come from; may be repeated. Default: STATE_DIR/checkpoints.",
+    )
+    add("--reset-checkpoint", action="store_true", help="Start on MODEL's own weights, whichever checkpoint is active.")
+    add(
+        "--drain-deadline",
+        type=_within(float, 0, 86_400),
+        default=30,
+        help="Seconds for which a swap or SIGTERM waits for requests in flight.",
+    )
+    add("--max-pending-requests", type=_within(int, 1, 10**6), default=1_024, help="More than this get HTTP 429.")
+    add("--database", metavar="URL", help=f"PostgreSQL, to share the policy among replicas. Or set {DATABASE_VARIABLE}.")
+    add(
+        "--lease",
+        type=_within(float, 2, 3_600),
+        default=10,
+        help="Seconds for which a replica serves on without its database.",
+    )
+    add("--replica-name", help="What the history calls this replica. Default: its host name and port.")
 
 
 def _within(kind: type[int] | type[float], low: float, high: float) -> Callable[[str], float]:

@@ -1,11 +1,12 @@
 """The outermost middleware: sends each request to the admin API, to vLLM through the gate, or away."""
 
 from fastapi import HTTPException
-from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from lethegate.control.registry import Registry
+from lethegate.control.plane import ControlPlane
+from lethegate.control.turnstile import CutShortError
 from lethegate.formats.admin import MAX_BODY_BYTES
 from lethegate.server import routes
 from lethegate.server.call import Call, Failure, current_call
@@ -16,52 +17,82 @@ from lethegate.server.refusals.api import Api
 from lethegate.server.reply import Reply
 from lethegate.server.settings import Settings
 
-NOT_READY = "Detectors fitted for another model, SAE or chat template are not in force yet. The admin API lists them."
+CHECKPOINT_HEADER, POLICY_HEADER = "Lethegate-Checkpoint", "Lethegate-Policy-Version"
+OVERLOADED = "The server has too many requests in progress."
 TOO_LARGE = f"The request body is larger than {MAX_BODY_BYTES // 2**20} MiB."
+
+_RETRY_SECONDS = {429: "1", 503: "2"}
 
 
 class FrontDoor:
-    def __init__(self, app: ASGIApp, admin: ASGIApp, registry: Registry, settings: Settings, metrics: Metrics) -> None:
+    def __init__(
+        self, app: ASGIApp, admin: ASGIApp, control: ControlPlane, settings: Settings, metrics: Metrics, most: int
+    ) -> None:
         self._app, self._admin = app, admin
-        self._registry, self._settings, self._metrics = registry, settings, metrics
+        self._control, self._settings, self._metrics, self._most_pending = control, settings, metrics, most
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
-        receive = _limited(scope, receive)
+        stamps: dict[str, str] = {}  # headers that are known only once the request is admitted
+        receive, send = _limited(scope, receive), _stamping(send, stamps)
         if path.startswith(f"{routes.ADMIN}/"):
             await self._admin(scope, receive, send)
         elif path == routes.CONSOLE or path.startswith(f"{routes.CONSOLE}/"):
             await serve_console(path.removeprefix(routes.CONSOLE), scope, receive, send)
         elif path in routes.GENERATION and scope["method"] == "POST":
-            await self._generate(routes.GENERATION[path], scope, receive, send)
-        elif path in routes.HEALTH and not self._registry.ready:
-            await error_response(503, NOT_READY)(scope, receive, send)
+            await self._generate(routes.GENERATION[path], scope, receive, send, stamps)
+        elif path == routes.LIVE:
+            await Response(status_code=503 if self._control.link.engine.errored else 200)(scope, receive, send)
+        elif path in routes.HEALTH and (obstacle := self._control.obstacle()):
+            await error_response(503, obstacle)(scope, receive, send)
         elif path in routes.GENERATION or path in routes.HARMLESS:
             await self._app(scope, receive, send)
         else:
             await error_response(404, "Lethegate does not serve this route.")(scope, receive, send)
 
-    async def _generate(self, api: Api, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _generate(self, api: Api, scope: Scope, receive: Receive, send: Send, stamps: dict[str, str]) -> None:
         call = Call()
-        if not self._registry.ready:
-            self._metrics.count(api.name, "error", call)
-            unready = JSONResponse(api.error_body(Failure(503, NOT_READY)), 503, {"Retry-After": "10"})
-            return await unready(scope, receive, send)
         reply, token = Reply(send, call, api, self._settings), current_call.set(call)
         outcome = "error"
         try:
-            await self._app(scope, receive, reply)
+            try:
+                call.failure = await self._admitted(scope, receive, reply, stamps) or call.failure
+            except CutShortError as error:
+                call.failure = call.failure if reply.ended else Failure(503, str(error))
+            except Exception:
+                # vLLM's Responses stream cannot put an error into an event, and raises instead.
+                if call.failure is None or reply.ended:
+                    raise
+            if call.failure and not reply.ended:
+                await reply.end()
             outcome = _outcome(call, reply)
-        except Exception:
-            # vLLM's Responses stream cannot put an error into an event, and raises instead.
-            if call.failure is None or reply.ended:
-                raise
-            await reply.end()
         finally:
             current_call.reset(token)
             self._metrics.count(api.name, outcome, call)
+
+    async def _admitted(self, scope: Scope, receive: Receive, reply: Reply, stamps: dict[str, str]) -> Failure | None:
+        """Passes the request to vLLM, or says why not."""
+        control = self._control
+        if control.turnstile.pending >= self._most_pending:
+            return Failure(429, OVERLOADED)
+        async with control.turnstile.admit():
+            if obstacle := control.obstacle():
+                return Failure(503, obstacle)
+            stamps |= {CHECKPOINT_HEADER: control.fleet.checkpoint, POLICY_HEADER: str(control.registry.policy.version)}
+            await self._app(scope, receive, reply)
+        return None
+
+
+def _stamping(send: Send, stamps: dict[str, str]) -> Send:
+    async def stamped(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            retry = _RETRY_SECONDS.get(message["status"])
+            MutableHeaders(scope=message).update(stamps | ({"Retry-After": retry} if retry else {}))
+        await send(message)
+
+    return stamped
 
 
 def _outcome(call: Call, reply: Reply) -> str:

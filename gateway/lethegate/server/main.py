@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import socket
 from argparse import Namespace
 from contextlib import ExitStack, closing
 from typing import Any
@@ -19,14 +20,17 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from lethegate.control.fit_process import FitProcess
-from lethegate.control.jobs import Jobs
-from lethegate.control.proof import prove
-from lethegate.control.registry import Registry
+from lethegate.control.plane import ControlPlane, Options
+from lethegate.control.shelf import BaseModel, Shelf
+from lethegate.control.verification import CheckpointError
 from lethegate.detectors.setup import ARIA_NEEDS_SAE, FitSetup, choose_tap
 from lethegate.engine.link import EngineLink
 from lethegate.engine.options import add_gate
+from lethegate.formats.checkpoints import BASE
+from lethegate.formats.state_dir import DATABASE_VARIABLE
 from lethegate.server import access_log, app, arguments
 from lethegate.server.cpu_defaults import cpu_variables
+from lethegate.server.keys import admin_keys
 from lethegate.store import folder
 from lethegate.store.database import Database
 
@@ -45,15 +49,18 @@ def serve(argv: list[str]) -> None:
 
 
 async def _run(args: Namespace) -> None:
-    key = folder.admin_key(args.state_dir)
-    if key in (args.api_key or [envs.VLLM_API_KEY]):
+    url = vars(args).pop("database") or os.environ.get(DATABASE_VARIABLE) or None  # vLLM logs its arguments
+    keys = admin_keys(args.state_dir, is_shared=url is not None)
+    if set(keys.values()) & set(args.api_key or [envs.VLLM_API_KEY]):
         raise ValueError("The admin key must differ from every inference key.")
-    database = Database(args.state_dir)
+    database = Database(args.state_dir, url)
+    shelf = _shelf(args)
+    checkpoint = _point_at_active_checkpoint(args, database, shelf)
     with ExitStack() as stack:
         address, listener = setup_server(args, reuse_port=False)
         stack.callback(listener.close)
         config = AsyncEngineArgs.from_cli_args(args).create_engine_config(UsageContext.OPENAI_API_SERVER)
-        fitter = stack.enter_context(closing(FitProcess(_gate_config(args, config))))
+        fitter = stack.enter_context(closing(FitProcess(_gate_config(args, config, shelf.base.name))))
         engine = AsyncLLM.from_vllm_config(
             config,
             usage_context=UsageContext.OPENAI_API_SERVER,
@@ -63,33 +70,66 @@ async def _run(args: Namespace) -> None:
         stack.callback(engine.shutdown, timeout=config.shutdown_timeout)
         config.model_config.max_model_len -= 1  # the engine's own copy keeps the gate's extra token
 
-        link = EngineLink(engine)
-        registry = Registry(database, link, await prove(link, fitter), args.false_refusal_budget, args.listed_terms)
-        await registry.load()
-        jobs = Jobs(registry, fitter, link)
-        application = await app.build(args, key, link, registry, jobs)
+        link, name = EngineLink(engine), args.replica_name or f"{socket.gethostname()}:{args.port}"
+        options = Options(args.false_refusal_budget, args.listed_terms, name, args.lease, args.drain_deadline)
+        control = await ControlPlane.start(database, link, fitter, shelf, checkpoint, options)
+        application = await app.build(args, keys, control)
         access_log.redact_paths(args.root_path or "")
-        fitting = asyncio.create_task(jobs.run())
-        fitting.add_done_callback(_stop_unless_cancelled)
+        await control.fleet.refresh()
         logger.info("The gate is proven at layer %d. Lethegate is listening on %s", link.settings.layer, address)
-        stopping = await serve_http(application, listener, args.enable_ssl_refresh, **_uvicorn_options(args))
-        fitting.cancel()
-    await stopping
-    if fitting.done() and not fitting.cancelled():
-        fitting.result()
+        await _serve_until_stopped(args, application, listener, control)
 
 
-def _stop_unless_cancelled(fitting: asyncio.Task[None]) -> None:
-    """Only a bug or a dead engine ends the fit loop. A restart resumes the accepted fits."""
-    if not fitting.cancelled():
-        signal.raise_signal(signal.SIGTERM)
+async def _serve_until_stopped(args: Namespace, application: Any, listener: Any, control: ControlPlane) -> None:
+    working = asyncio.create_task(control.run())
+    serving = asyncio.create_task(serve_http(application, listener, args.enable_ssl_refresh, **_uvicorn_options(args)))
+    await asyncio.sleep(0)
+    # vLLM's own handlers, which have just been set, stop the engine before the last replies are out.
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    signalled = asyncio.create_task(signals.get())
+    await asyncio.wait([working, serving, signalled], return_when=asyncio.FIRST_COMPLETED)
+    asked_by = signalled.result() if signalled.done() else None
+
+    await control.stop(at_once=asked_by != signal.SIGTERM)
+    application.state.server.should_exit = True
+    await (await serving)
+    failure = working.exception() if working.done() else None
+    working.cancel()
+    await control.fleet.leave()
+    if asked_by is None:
+        raise failure or ChildProcessError("vLLM's engine died. The log above says why.")
 
 
-def _gate_config(args: Namespace, config: Any) -> FitSetup:
+def _shelf(args: Namespace) -> Shelf:
+    base = BaseModel(args.model, args.revision, args.tokenizer, args.download_dir, args.trust_remote_code)
+    if not args.checkpoint_store:
+        (args.state_dir / "checkpoints").mkdir(exist_ok=True)
+    return Shelf(base, args.checkpoint_store or [str(args.state_dir / "checkpoints")], args.state_dir / "weights")
+
+
+def _point_at_active_checkpoint(args: Namespace, database: Database, shelf: Shelf) -> str:
+    """Never falls back to the base model, which still knows what was erased."""
+    if args.reset_checkpoint:
+        database.swaps.reset()
+    if (active := database.swaps.trail()[-1]) != BASE:
+        try:
+            weights = shelf.fetch(database.checkpoints.all()[active])
+        except CheckpointError as error:
+            raise CheckpointError(
+                f"The active checkpoint, {active}, cannot be loaded. {error} "
+                "--reset-checkpoint serves MODEL's own weights instead, from which nothing is erased."
+            ) from None
+        args.served_model_name, args.model = args.served_model_name or [args.model], str(weights)
+    return active
+
+
+def _gate_config(args: Namespace, config: Any, base_name: str) -> FitSetup:
     """Put the gate into vLLM's configuration, and return the matching set-up for fitting."""
     model = config.model_config
     shape = model.get_total_num_hidden_layers(), model.get_hidden_size()
-    args.sae, layer = choose_tap(args.model, *shape, args.sae, args.tap_layer)
+    args.sae, layer = choose_tap(base_name, *shape, args.sae, args.tap_layer)
     if args.sae is None and args.gate == "aria":
         raise ValueError(ARIA_NEEDS_SAE)
     if args.sae is None:
@@ -121,5 +161,6 @@ def _uvicorn_options(args: Namespace) -> dict[str, Any]:
         "log_level": args.uvicorn_log_level,
         "access_log": not args.disable_uvicorn_access_log,
         "timeout_keep_alive": envs.VLLM_HTTP_TIMEOUT_KEEP_ALIVE,
+        "timeout_graceful_shutdown": 5,  # for clients that have stopped reading
         "ws": "none",  # no route uses them, and uvicorn logs their paths elsewhere
     }

@@ -84,4 +84,3 @@ class Metrics(Collector):
             detectors.add_metric([status], sum(record.status == status for record in records))
         yield detectors
         yield GaugeMetricFamily("lethegate_policy_version", "The policy in force.", self._registry.policy.version)
-        yield GaugeMetricFamily("lethegate_ready", "1 while every detector can be enforced.", self._registry.ready)

@@ -11,6 +11,7 @@ GENERATION: dict[str, Api] = {
     "/v1/responses": Responses(),
     "/v1/messages": Messages(),
 }
+LIVE = "/live"
 HEALTH = {"/health", "/ping"}
 # These never run the model.
 HARMLESS = HEALTH | {

@@ -1,128 +1,178 @@
-"""Durable detectors. Every method is one transaction, on disk when it returns."""
+"""Durable detectors. Every method is one transaction.
 
+Those that change the policy take `expected`, the version that the caller decided on, and raise `OvertakenError` if it
+is no longer the newest.
+"""
+
+import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
 
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.traffic import Traffic
-from lethegate.store.folder import StateError
-from lethegate.store.records import Active, Record, Samples, Version
-from lethegate.store.tables import detectors, policy, traffic
-
-FILE = "lethegate.db"
+from lethegate.store.checkpoints import CheckpointStore
+from lethegate.store.connection import Connection
+from lethegate.store.history import SERVER, HistoryStore, event
+from lethegate.store.records import Active, Changes, Fitted, Record, Samples, Version
+from lethegate.store.replicas import ReplicaStore
+from lethegate.store.swaps import SwapStore, refuse_during_swap
+from lethegate.store.tables import detectors, fits, policy, traffic
 
 
 class Database:
-    def __init__(self, folder: Path) -> None:
-        path = folder / FILE
-        path.touch(mode=0o600)
-        # SQLAlchemy's errors would otherwise quote the rows, which are personal data.
-        self._engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), hide_parameters=True)
-        sa.event.listen(self._engine, "connect", _configure)
-        sa.event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
-        config = Config()
-        config.set_main_option("script_location", "lethegate.store:migrations")
-        try:
-            with self._engine.begin() as config.attributes["connection"]:
-                command.upgrade(config, "head")
-        except CommandError:
-            raise StateError(f"{path} was written by a newer release of Lethegate. Upgrade to open it.") from None
-        except sa.exc.DBAPIError as error:
-            raise StateError(f"Cannot open {path}: {error.orig}.") from None
+    def __init__(self, folder: Path, url: str | None = None) -> None:
+        self.connection = Connection(folder, url)
+        self.history = HistoryStore(self.connection)
+        self.checkpoints = CheckpointStore(self.connection)
+        self.swaps = SwapStore(self.connection)
+        self.replicas = ReplicaStore(self.connection)
 
     def load(self) -> tuple[int, list[Record]]:
         """The policy's version and every detector, oldest change first."""
-        with self._engine.connect() as connection:
-            rows = connection.execute(sa.select(detectors).order_by(detectors.c.updated_at))
-            return connection.execute(sa.select(policy.c.version)).scalar_one(), [_record(row) for row in rows]
+        changes = self.changes(-1, "")
+        return changes.version, changes.records
+
+    def changes(self, since: int, fingerprint: str) -> Changes:
+        """Each record comes with its fit for `fingerprint`, or failing that its newest."""
+        with self.connection.reading() as connection:
+            version = connection.execute(sa.select(policy.c.version)).scalar_one()
+            if version < since:  # a backup was restored
+                since = -1
+            changed = detectors.c.revision > since
+            order = fits.c.fingerprint != fingerprint, fits.c.revision.desc()
+            place = sa.func.row_number().over(partition_by=fits.c.key, order_by=order).label("place")
+            best = sa.select(fits, place).where(fits.c.key.in_(sa.select(detectors.c.key).where(changed))).subquery()
+            fit_rows = {row.key: row for row in connection.execute(sa.select(best).where(best.c.place == 1))}
+            rows = connection.execute(sa.select(detectors).where(changed).order_by(detectors.c.updated_at)).all()
+            keys = set(connection.execute(sa.select(detectors.c.key)).scalars())
+            sample = connection.execute(sa.select(traffic).where(traffic.c.revision > since)).first()
+        records = [_record(row, fit_rows.get(row.key)) for row in rows]
+        return Changes(version, keys, records, _samples(sample) if sample else None)
 
     def forget_sets(self, key: str) -> dict[int, ForgetSet]:
         """The newest and the active one, by version. Empty if the detector is gone."""
-        with self._engine.connect() as connection:
+        with self.connection.reading() as connection:
             row = connection.execute(sa.select(detectors).where(detectors.c.key == key)).first()
         return _forget_sets(row) if row else {}
 
     def samples(self) -> Samples:
-        with self._engine.connect() as connection:
-            row = connection.execute(sa.select(traffic)).one()
-        pending = Traffic.model_validate_json(row.pending) if row.pending else None
-        return Samples(Traffic.model_validate_json(row.active), pending, row.error)
+        with self.connection.reading() as connection:
+            return _samples(connection.execute(sa.select(traffic)).one())
 
-    def store_samples(self, samples: Samples) -> None:
-        self._write(_store(samples))
+    def store_samples(self, expected: int, samples: Samples, actor: str | None = None) -> None:
+        with self.connection.changing(expected) as (connection, version):
+            connection.execute(_store(samples, version))
+            if actor:
+                connection.execute(event(version, "traffic_replaced", actor))
 
-    def submit(self, versions: Sequence[tuple[Record, ForgetSet]]) -> int:
-        """Store new versions. This and the next three return the new policy version."""
-        return self._change(*(_submission(record, forget_set) for record, forget_set in versions))
+    def submit(self, expected: int, versions: Sequence[tuple[Record, ForgetSet]], actor: str) -> None:
+        with self.connection.changing(expected) as (connection, version):
+            for record, forget_set in versions:
+                new = record.newest
+                connection.execute(_submission(record, forget_set, version))
+                described: dict[str, Any] = {"version": new.number, "mode": new.mode, "examples": new.examples}
+                connection.execute(event(version, "registered", actor, record.key, **described))
 
-    def recalibrate(self, samples: Samples, fits: Mapping[str, Fit]) -> int:
-        return self._change(_store(samples), *(_update(key, fit=fit.to_bytes()) for key, fit in fits.items()))
+    def recalibrate(self, expected: int, samples: Samples, by_key: Mapping[str, Fit]) -> None:
+        with self.connection.changing(expected) as (connection, version):
+            refuse_during_swap(connection)
+            connection.execute(_store(samples, version))
+            for key, fit in by_key.items():
+                _store_fit(connection, version, key, fit)
 
-    def activate(self, key: str, version: int, forget_set: ForgetSet, fit: Fit) -> int:
-        return self._change(
-            _update(key, active_version=version, active_forget_set=forget_set.model_dump_json(), fit=fit.to_bytes())
-        )
+    def activate(self, expected: int, batch: Sequence[Fitted]) -> None:
+        with self.connection.changing(expected) as (connection, version):
+            refuse_during_swap(connection)
+            for record, number, forget_set, fit in batch:
+                is_refit = record.active is not None and record.active.version.number == number
+                if not is_refit and not (record.active and record.active.fit is fit):
+                    connection.execute(fits.delete().where(fits.c.key == record.key))  # those of the old examples
+                text = forget_set.model_dump_json()
+                connection.execute(_update(record.key, version, active_version=number, active_forget_set=text))
+                _store_fit(connection, version, record.key, fit)
+                connection.execute(event(version, "fitted", SERVER, record.key, version=number, refit=is_refit))
 
-    def delete(self, key: str) -> int:
-        return self._change(detectors.delete().where(detectors.c.key == key))
+    def add_fit(self, expected: int, record: Record, fit: Fit, checkpoint: str, refit: bool) -> None:
+        """The active version's heads for other weights. Those in force stay."""
+        with self.connection.changing(expected) as (connection, version):
+            _store_fit(connection, version, record.key, fit)
+            if refit and record.active:
+                number = record.active.version.number
+                connection.execute(event(version, "fitted", SERVER, record.key, checkpoint, version=number, refit=True))
 
-    def fail(self, key: str, error: str) -> None:
-        self._write(_update(key, error=error))
+    def delete(self, expected: int, key: str, actor: str) -> None:
+        with self.connection.changing(expected) as (connection, version):
+            for table in (detectors, fits):
+                connection.execute(table.delete().where(table.c.key == key))
+            connection.execute(event(version, "deleted", actor, key))
 
-    def _change(self, *statements: sa.Executable) -> int:
-        return self._write(*statements, policy.update().values(version=policy.c.version + 1))
+    def purge(self, expected: int, record: Record, emptied: ForgetSet, actor: str) -> None:
+        with self.connection.changing(expected) as (connection, version):
+            text = emptied.model_dump_json()
+            connection.execute(_update(record.key, version, forget_set=text, active_forget_set=text, purged=True))
+            for data in connection.execute(sa.select(fits.c.fit).where(fits.c.key == record.key)).scalars().all():
+                _store_fit(connection, version, record.key, replace(Fit.from_bytes(data), held_out=[]))
+            connection.execute(event(version, "purged", actor, record.key, examples=record.newest.examples))
 
-    def _write(self, *statements: sa.Executable) -> int:
-        try:
-            with self._engine.begin() as connection:
-                for statement in statements:
-                    connection.execute(statement)
-                return connection.execute(sa.select(policy.c.version)).scalar_one()
-        except sa.exc.OperationalError as error:
-            raise StateError(f"The database could not be written, so nothing changed: {error.orig}.") from None
-
-
-def _configure(connection: Any, _: Any) -> None:
-    connection.isolation_level = None  # or the driver would run migrations outside a transaction
-    connection.execute("PRAGMA secure_delete = ON")  # deleted examples are overwritten in the file
-    connection.execute("PRAGMA synchronous = EXTRA")
+    def fail(self, expected: int, key: str, error: str) -> None:
+        with self.connection.changing(expected) as (connection, version):
+            connection.execute(_update(key, version, error=error))
+            connection.execute(event(version, "fit_failed", SERVER, key))
 
 
-def _update(key: str, **values: Any) -> sa.Update:
-    return detectors.update().where(detectors.c.key == key).values(**values)
+def _update(key: str, revision: int, **values: Any) -> sa.Update:
+    return detectors.update().where(detectors.c.key == key).values(revision=revision, **values)
 
 
-def _submission(record: Record, forget_set: ForgetSet) -> sa.Executable:
+def _store_fit(connection: sa.Connection, revision: int, key: str, fit: Fit) -> None:
+    connection.execute(fits.delete().where(fits.c.key == key, fits.c.fingerprint == fit.fingerprint))
+    row = {"key": key, "fingerprint": fit.fingerprint, "fit": fit.to_bytes(), "revision": revision}
+    connection.execute(fits.insert().values(row))
+    connection.execute(_update(key, revision))
+
+
+def _submission(record: Record, forget_set: ForgetSet, revision: int) -> sa.Executable:
     values = {
         "version": record.newest.number,
         "forget_set": forget_set.model_dump_json(),
         "error": None,
         "updated_at": record.updated_at,
+        "purged": record.purged,
     }
     if record.newest.number == 1:
-        return detectors.insert().values(key=record.key, id=record.id, **values)
-    return _update(record.key, **values)
+        return detectors.insert().values(key=record.key, id=record.id, revision=revision, **values)
+    return _update(record.key, revision, **values)
 
 
-def _store(samples: Samples) -> sa.Update:
+def _store(samples: Samples, revision: int) -> sa.Update:
     pending = samples.pending.model_dump_json() if samples.pending else None
-    return traffic.update().values(active=samples.active.model_dump_json(), pending=pending, error=samples.error)
+    active = samples.active.model_dump_json()
+    return traffic.update().values(active=active, pending=pending, error=samples.error, revision=revision)
+
+
+def _samples(row: sa.Row[Any]) -> Samples:
+    pending = Traffic.model_validate_json(row.pending) if row.pending else None
+    return Samples(Traffic.model_validate_json(row.active), pending, row.error, row.revision)
 
 
 def _forget_sets(row: sa.Row[Any]) -> dict[int, ForgetSet]:
     stored = {row.active_version: row.active_forget_set, row.version: row.forget_set}
-    return {number: ForgetSet.model_validate_json(text) for number, text in stored.items() if number is not None}
+    return {number: _forget_set(json.loads(text)) for number, text in stored.items() if number is not None}
 
 
-def _record(row: sa.Row[Any]) -> Record:
+def _forget_set(fields: dict[str, Any]) -> ForgetSet:
+    # A purged topic has neither names nor examples, which no submitted set may lack.
+    return ForgetSet(**fields) if fields["forget"] or fields["names"] else ForgetSet.model_construct(**fields)
+
+
+def _record(row: sa.Row[Any], fit: sa.Row[Any] | None) -> Record:
     versions = {number: Version.of(number, forget_set) for number, forget_set in _forget_sets(row).items()}
-    active = Active(versions[row.active_version], Fit.from_bytes(row.fit)) if row.fit else None
-    return Record(row.key, row.id, versions[row.version], row.updated_at.replace(tzinfo=UTC), active, row.error)
+    active = Active(versions[row.active_version], Fit.from_bytes(fit.fit), fit.revision) if fit else None
+    updated_at = row.updated_at.replace(tzinfo=UTC)
+    return Record(row.key, row.id, versions[row.version], updated_at, active, row.error, row.purged)

@@ -1,6 +1,5 @@
 """The state folder: one server at a time, readable only by its owner."""
 
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from lethegate.formats.state_dir import ADMIN_KEY_FILE, ADMIN_KEY_VARIABLE
+from lethegate.formats.state_dir import ADMIN_KEY_FILE
 
 
 class StateError(OSError):
@@ -32,9 +31,7 @@ def claim(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def admin_key(folder: Path) -> str:
-    if key := os.environ.get(ADMIN_KEY_VARIABLE, "").strip():
-        return key
+def generated_key(folder: Path) -> str:
     path = folder / ADMIN_KEY_FILE
     path.touch(mode=0o600)
     if not path.read_text().strip():

@@ -1,8 +1,9 @@
 """A stored detector as the server holds it in memory: everything but its examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from lethegate.formats.admin import Status
 from lethegate.formats.fit import Fit
@@ -31,6 +32,7 @@ class Version:
 class Active:
     version: Version
     fit: Fit
+    revision: int = 0  # the policy version that brought this fit
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Record:
     updated_at: datetime
     active: Active | None = None
     error: str | None = None  # why the newest version's fit failed
+    purged: bool = False
 
     @property
     def versions(self) -> list[Version]:
@@ -60,7 +63,26 @@ class Samples:
     active: Traffic
     pending: Traffic | None = None
     error: str | None = None  # why the last one could not be used
+    revision: int = field(default=0, compare=False)
 
     @cached_property
     def digest(self) -> str:
         return self.active.digest()
+
+
+class Fitted(NamedTuple):
+    """A version whose heads are ready to be put in force."""
+
+    record: Record
+    number: int
+    forget_set: ForgetSet
+    fit: Fit
+
+
+class Changes(NamedTuple):
+    """What happened to the policy after some version."""
+
+    version: int
+    keys: set[str]  # of every detector that is left
+    records: list[Record]
+    samples: Samples | None

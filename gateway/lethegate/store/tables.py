@@ -1,6 +1,6 @@
-"""The schema as of the newest migration."""
+"""The schema as of the newest migration. A `revision` is the policy version that last changed its row."""
 
-from sqlalchemy import Column, DateTime, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import JSON, Boolean, Column, DateTime, Float, Integer, LargeBinary, MetaData, String, Table, Text, false
 
 metadata = MetaData()
 
@@ -17,12 +17,89 @@ detectors = Table(
     # The version whose heads are in force. Its forget set stays, so that it can be refitted for another model.
     Column("active_version", Integer),
     Column("active_forget_set", Text),
-    Column("fit", LargeBinary),
+    Column("purged", Boolean, nullable=False, server_default=false()),
+    Column("revision", Integer, nullable=False, server_default="0"),
+)
+
+# The active version's heads, for each set of weights that it has been checked on. A rollback finds its own here.
+fits = Table(
+    "fits",
+    metadata,
+    Column("key", String(32), primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
+    Column("fit", LargeBinary, nullable=False),
+    Column("revision", Integer, nullable=False),
 )
 
 # One row. `pending` has been accepted, and becomes `active` together with every fit's peaks on it.
 traffic = Table(
-    "traffic", metadata, Column("active", Text, nullable=False), Column("pending", Text), Column("error", Text)
+    "traffic",
+    metadata,
+    Column("active", Text, nullable=False),
+    Column("pending", Text),
+    Column("error", Text),
+    Column("revision", Integer, nullable=False, server_default="0"),
 )
 
-policy = Table("policy", metadata, Column("version", Integer, nullable=False))
+# One row, which every writer locks first.
+policy = Table(
+    "policy",
+    metadata,
+    Column("version", Integer, nullable=False),
+    Column("checkpoint", Text, nullable=False, server_default="base"),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("source", Text, nullable=False),
+    Column("manifest", Text, nullable=False),
+    Column("base_sha256", Text, nullable=False),  # the model that it was checked against
+    Column("added_at", DateTime(timezone=True), nullable=False),
+)
+
+swaps = Table(
+    "swaps",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("checkpoint", Text, nullable=False),
+    Column("previous", Text, nullable=False),
+    Column("is_rollback", Boolean, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("worker", Text),  # the replica that is taking the present step
+    Column("actor", Text, nullable=False),
+    Column("override", Text),
+    Column("error", Text),
+    Column("pause_seconds", Float),
+    Column("started_at", DateTime(timezone=True), nullable=False),
+    Column("ended_at", DateTime(timezone=True)),
+    Column("revision", Integer, nullable=False),
+)
+
+# Empty under SQLite, whose one server holds a file lock instead.
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("policy_version", Integer, nullable=False),
+    Column("checkpoint", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("joined_at", DateTime(timezone=True), nullable=False),
+    Column("lease_ends", DateTime(timezone=True), nullable=False),
+)
+
+# Triggers refuse every update and deletion.
+history = Table(
+    "history",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("at", DateTime(timezone=True), nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", String(32), index=True),
+    Column("checkpoint", Text),
+    Column("policy_version", Integer, nullable=False),
+    Column("details", JSON, nullable=False),
+)

@@ -1,0 +1,106 @@
+"""Adding checkpoints, and accepting or refusing a request to swap to one."""
+
+import asyncio
+from pathlib import Path
+
+from lethegate.control.checks import RejectedError
+from lethegate.control.fleet import Fleet
+from lethegate.control.registry import Registry
+from lethegate.control.shelf import Shelf
+from lethegate.control.verification import CheckpointError
+from lethegate.detectors.terms import TermMatcher
+from lethegate.formats.checkpoints import BASE, Activation, Checkpoint, CheckpointList, Swap
+from lethegate.store.checkpoints import describe
+from lethegate.store.swaps import SwapRecord, SwapRunningError
+
+
+class Catalogue:
+    def __init__(self, registry: Registry, fleet: Fleet, shelf: Shelf) -> None:
+        self._registry, self._fleet, self._shelf, self._database = registry, fleet, shelf, registry.database
+
+    async def described(self) -> dict[str, Checkpoint]:
+        return await asyncio.to_thread(lambda: describe(self._database.checkpoints.all(), self._shelf.base.source))
+
+    async def listing(self, tap_layer: int) -> CheckpointList:
+        *earlier, active = await asyncio.to_thread(self._database.swaps.trail)
+        newest = self._fleet.state.swap
+        return CheckpointList(
+            active=active,
+            previous=earlier[-1] if earlier else None,
+            checkpoints=list((await self.described()).values()),
+            swap=self._shown(newest) if newest else None,
+            stores=self._shelf.stores,
+            tap_layer=tap_layer,
+        )
+
+    async def swap(self, number: int) -> Swap:
+        if (swap := await asyncio.to_thread(self._database.swaps.get, number)) is None:
+            raise RejectedError("No swap has this number.", status=404)
+        return self._shown(swap)
+
+    async def add(self, source: str, actor: str) -> Checkpoint:
+        try:
+            stored = await asyncio.to_thread(self._shelf.inspect, source)
+        except CheckpointError as error:
+            raise RejectedError(str(error), "source") from None
+        return await asyncio.to_thread(self._database.checkpoints.add, stored, actor)
+
+    async def activate(self, checkpoint_id: str, request: Activation, actor: str) -> Swap:
+        if (target := (await self.described()).get(checkpoint_id)) is None:
+            raise RejectedError("No checkpoint has this id.", status=404)
+        trail = await asyncio.to_thread(self._database.swaps.trail)
+        if target.id == trail[-1]:
+            raise RejectedError(f"Checkpoint {target.id} is active already.", status=409)
+        if not (target.audited or target.id == BASE or request.override):
+            verdict = "did not pass its newest audit of every subject" if target.audits else "has no audit of these bytes"
+            raise RejectedError(
+                f"Checkpoint {target.id} {verdict}. Audit it and add it again, or give an override with your reason.",
+                status=409,
+            )
+        return await self._begin(trail, target.id, False, request, actor)
+
+    async def roll_back(self, request: Activation, actor: str) -> Swap:
+        trail = await asyncio.to_thread(self._database.swaps.trail)
+        if len(trail) == 1:
+            raise RejectedError("There is no earlier checkpoint to return to.", status=409)
+        return await self._begin(trail, trail[-2], True, request, actor)
+
+    async def fetch(self, checkpoint_id: str, afresh: bool = False) -> Path:
+        stored = await asyncio.to_thread(self._database.checkpoints.all)
+        return await asyncio.to_thread(self._shelf.fetch, None if checkpoint_id == BASE else stored[checkpoint_id], afresh)
+
+    async def tidy(self, in_use: set[str], kept: int) -> None:
+        trail = await asyncio.to_thread(self._database.swaps.trail)
+        await asyncio.to_thread(self._shelf.keep_only, in_use | set(trail[-kept:]))
+
+    async def _begin(self, trail: list[str], target: str, is_rollback: bool, request: Activation, actor: str) -> Swap:
+        if request.expected_active not in (None, trail[-1]):
+            raise RejectedError(f"The active checkpoint is now {trail[-1]}.", "expected_active", 409)
+        if request.override:
+            await asyncio.to_thread(self._check_reason, request.override)
+        begin = self._database.swaps.begin
+        try:
+            swap = await asyncio.to_thread(begin, trail, target, is_rollback, actor, request.override)
+        except SwapRunningError:
+            raise RejectedError("Another swap is under way. Wait for it to end.", status=409) from None
+        await self._fleet.refresh()
+        return self._shown(swap)
+
+    def _check_reason(self, reason: str) -> None:
+        if not reason.isprintable():
+            raise RejectedError("The reason should be one line of printable text.", "override")
+        records = self._registry.records.values()
+        names = [name for record in records for version in record.versions for name in (record.id, *version.names)]
+        if TermMatcher({"": names}).find(reason):
+            raise RejectedError(
+                "The reason holds a subject's name or a detector's id, and the history can never be changed. "
+                "Use the detector's key, or a ticket number.",
+                "override",
+            )
+
+    def _shown(self, swap: SwapRecord) -> Swap:
+        """It is done only when no replica can still answer from the old weights."""
+        shown = Swap(**swap.model_dump())
+        if swap.status == "done" and swap.revision > self._fleet.acknowledged:
+            shown.status, shown.ended_at = "rolling", None
+        return shown

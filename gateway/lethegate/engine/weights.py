@@ -1,0 +1,50 @@
+"""Replaces the weights of a running engine, and reads back what it then computes."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from vllm import SamplingParams
+from vllm.inputs import tokens_input
+
+from lethegate.engine.link import EngineLink
+
+
+class SwapsWeights:
+    """The worker's half."""
+
+    def swap_weights(self: Any, folder: str) -> None:
+        self.reload_weights(weights_path=folder)
+        if self.device.type == "cpu":
+            # A tied head has no tensor in the checkpoint, so vLLM would leave its packed copy as it was.
+            for name, module in self.model_runner.get_model().named_modules():
+                if name.rpartition(".")[2] == "lm_head":
+                    module.quant_method.process_weights_after_loading(module)
+
+
+async def load_weights(link: EngineLink, folder: Path) -> None:
+    """Ends whatever is still running, and empties the prefix cache. After an error, the weights may be a mixture."""
+    engine = link.engine
+    await engine.pause_generation(mode="abort", clear_cache=True)
+    try:
+        await engine.collective_rpc("swap_weights", args=(str(folder),))
+        if not await engine.reset_prefix_cache():
+            raise RuntimeError("vLLM did not empty its prefix cache.")
+    finally:
+        await engine.resume_generation()
+
+
+async def log_probabilities(link: EngineLink, tokens: list[int]) -> Tensor:
+    """Of each token after the first. No detector stops this."""
+    ticket = link.ticket(traced=True)
+    params = SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=0, skip_reading_prefix_cache=True)
+    ticket.stamp(params)
+    try:
+        outputs = [output async for output in link.engine.generate(tokens_input(tokens), params, f"proof-{ticket.number}")]
+    finally:
+        await link.engine.collective_rpc("take_trace", args=(ticket.number,))
+    found = outputs[-1].prompt_logprobs or []
+    if len(found) != len(tokens):
+        raise RuntimeError("The engine gave no log-probabilities for the probe.")
+    return torch.tensor([found[position][tokens[position]].logprob for position in range(1, len(tokens))])

@@ -1,0 +1,62 @@
+"""The admin API: an app of its own, behind its own keys."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException as StarletteHTTPException
+from starlette.types import ASGIApp
+
+from lethegate.control.checks import RejectedError
+from lethegate.control.plane import ControlPlane
+from lethegate.control.turnstile import CutShortError
+from lethegate.engine.link import GateFaultError
+from lethegate.server import uploads
+from lethegate.server.admin import checkpoints, detectors, subjects
+from lethegate.server.errors import error_response
+from lethegate.server.keys import behind_keys
+from lethegate.server.routes import ADMIN
+from lethegate.store.connection import UnreachableError
+from lethegate.store.folder import StateError
+
+
+def admin_app(keys: dict[str, str], control: ControlPlane, renderer: Any, has_sae: bool) -> ASGIApp:
+    app = FastAPI(
+        title="Lethegate admin API",
+        openapi_url=f"{ADMIN}/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        strict_content_type=False,  # curl sends none worth the name, and a bearer key already rules out CSRF
+    )
+    _explain_errors(app)
+    app.include_router(detectors.router(control, renderer, has_sae))
+    app.include_router(checkpoints.router(control))
+    app.include_router(subjects.router(control))
+    app.include_router(uploads.router)
+    return behind_keys(app, keys)
+
+
+def _explain_errors(app: FastAPI) -> None:
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        if first.get("type") == "json_invalid":
+            return error_response(
+                400, f"body: not JSON, at character {first['loc'][1]}: {first['ctx']['error']}", "body"
+            )
+        field = ".".join(map(str, first["loc"][1:])).encode(errors="replace").decode() or "body"
+        return error_response(400, f"{field}: {first['msg'].removeprefix('Value error, ')}", field)
+
+    @app.exception_handler(StarletteHTTPException)
+    async def refused(request: Request, error: StarletteHTTPException) -> Response:
+        response = error_response(error.status_code, error.detail)
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(RejectedError)
+    async def rejected(request: Request, error: RejectedError) -> Response:
+        return error_response(error.status, str(error), error.field)
+
+    for kind, status in {GateFaultError: 500, StateError: 507, UnreachableError: 503, CutShortError: 503}.items():
+        app.add_exception_handler(kind, lambda request, error, status=status: error_response(status, str(error)))

@@ -1,0 +1,52 @@
+"""Admin routes for checkpoints, swaps and replicas."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Path
+
+from lethegate.control.plane import ControlPlane
+from lethegate.formats.checkpoints import (
+    Activation,
+    Checkpoint,
+    CheckpointList,
+    NewCheckpoint,
+    Replica,
+    ReplicaList,
+    Swap,
+)
+from lethegate.server.admin.parameters import Actor, Id
+from lethegate.server.routes import ADMIN
+
+Asked = Annotated[Activation, Body(default_factory=Activation)]
+
+
+def router(control: ControlPlane) -> APIRouter:
+    routes, catalogue = APIRouter(prefix=ADMIN), control.catalogue
+
+    @routes.get("/checkpoints")
+    async def list_checkpoints() -> CheckpointList:
+        return await catalogue.listing(control.link.settings.layer)
+
+    @routes.post("/checkpoints", status_code=201)
+    async def add_checkpoint(body: NewCheckpoint, actor: Actor) -> Checkpoint:
+        return await catalogue.add(body.source, actor)
+
+    @routes.post("/checkpoints/{id}/activate", status_code=202)
+    async def activate_checkpoint(checkpoint_id: Id, request: Asked, actor: Actor) -> Swap:
+        return await catalogue.activate(checkpoint_id, request, actor)
+
+    @routes.post("/rollback", status_code=202)
+    async def roll_back(request: Asked, actor: Actor) -> Swap:
+        return await catalogue.roll_back(request, actor)
+
+    @routes.get("/swaps/{number}")
+    async def get_swap(number: Annotated[int, Path(ge=1, lt=2**31)]) -> Swap:
+        return await catalogue.swap(number)
+
+    @routes.get("/replicas")
+    async def list_replicas() -> ReplicaList:
+        await control.fleet.refresh()
+        version, _, _, members = control.fleet.state
+        return ReplicaList(policy_version=version, replicas=[Replica(**member.model_dump()) for member in members])
+
+    return routes

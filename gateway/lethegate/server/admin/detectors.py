@@ -1,0 +1,143 @@
+"""Admin routes for detectors, the traffic sample and scoring."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from fastapi import APIRouter
+from fastapi.exceptions import RequestValidationError
+from jinja2 import TemplateError
+from pydantic import ValidationError
+from tokenizers.decoders import DecodeStream
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.serve.engine.protocol import ErrorResponse
+from vllm.exceptions import VLLMClientError
+
+from lethegate.control import feedback, report
+from lethegate.control.checks import NO_SUCH_DETECTOR, RejectedError
+from lethegate.control.plane import ControlPlane
+from lethegate.formats.admin import (
+    MAX_ID_CHARACTERS,
+    Detector,
+    DetectorList,
+    Import,
+    ModeChange,
+    PolicyStatus,
+    Score,
+    ScoreRequest,
+)
+from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.traffic import Traffic
+from lethegate.server.admin.parameters import Actor, Id, check_id
+from lethegate.server.routes import DETECTORS, FALSE_REFUSALS, POLICY, SCORE, TRAFFIC
+from lethegate.store.records import Record
+
+_ONE = DETECTORS + "/{id:anything}"
+
+
+def router(control: ControlPlane, renderer: Any, has_sae: bool) -> APIRouter:
+    routes, registry, link = APIRouter(), control.registry, control.link
+    tokenizer = link.engine.renderer.get_tokenizer()
+
+    def describe(record: Record) -> Detector:
+        return report.describe(record, registry.policy, control.jobs.progress(record))
+
+    async def listing(records: Iterable[Record]) -> DetectorList:
+        return DetectorList(
+            policy_version=registry.policy.version,
+            columns="sae" if has_sae else "directions",
+            detectors=await asyncio.to_thread(lambda: [describe(record) for record in records]),
+        )
+
+    async def enforced(records: list[Record]) -> list[Record]:
+        await control.fleet.settle()
+        return records
+
+    @routes.get(DETECTORS)
+    async def list_detectors() -> DetectorList:
+        return await listing(registry.records.values())
+
+    @routes.post(DETECTORS, status_code=202)
+    async def import_detectors(body: Import, actor: Actor) -> DetectorList:
+        for detector_id in body.detectors:
+            check_id(detector_id, ("body", "detectors", detector_id[:MAX_ID_CHARACTERS]))
+        return await listing(await enforced(await registry.put(body.detectors, actor)))
+
+    @routes.put(_ONE, status_code=202)
+    async def put_detector(detector_id: Id, forget_set: ForgetSet, actor: Actor) -> Detector:
+        return describe(*await enforced(await registry.put({detector_id: forget_set}, actor)))
+
+    @routes.patch(_ONE, status_code=202)
+    async def set_mode(detector_id: Id, change: ModeChange, actor: Actor) -> Detector:
+        return describe(*await enforced(await registry.set_mode(detector_id, change.mode, actor)))
+
+    @routes.get(_ONE)
+    async def get_detector(detector_id: Id) -> Detector:
+        if detector_id not in registry.records:
+            raise RejectedError(NO_SUCH_DETECTOR, status=404)
+        return describe(registry.records[detector_id])
+
+    @routes.delete(_ONE, status_code=204)
+    async def delete_detector(detector_id: Id, actor: Actor) -> None:
+        await registry.delete(detector_id, actor)
+        await control.fleet.settle()
+
+    @routes.get(POLICY)
+    async def policy() -> PolicyStatus:
+        return await asyncio.to_thread(report.policy_status, registry, link.settings.gate, control.fleet.acknowledged)
+
+    @routes.put(TRAFFIC, status_code=202)
+    async def put_traffic(traffic: Traffic, actor: Actor) -> PolicyStatus:
+        if not traffic.requests:
+            raise RejectedError("The sample is empty. DELETE returns to the built-in background.", "requests")
+        await registry.put_traffic(traffic, actor)
+        return await policy()
+
+    @routes.delete(TRAFFIC, status_code=202)
+    async def delete_traffic(actor: Actor) -> PolicyStatus:
+        await registry.put_traffic(Traffic(), actor)
+        return await policy()
+
+    async def scored(tokens: list[int]) -> Score:
+        async with control.turnstile.admit():
+            traced, view = await link.trace(tokens), registry.view
+        pieces = await asyncio.to_thread(_pieces, tokenizer, tokens)
+        span = link.settings.span
+        return await asyncio.to_thread(report.score, view.records.values(), view.policy, traced, span, pieces)
+
+    @routes.post(SCORE)
+    async def score(request: ScoreRequest) -> Score:
+        return await scored(await _render(renderer, request))
+
+    @routes.post(FALSE_REFUSALS, status_code=202)
+    async def report_false_refusal(request: ScoreRequest, actor: Actor) -> DetectorList:
+        tokens = await _render(renderer, request)
+        texts = feedback.lessons(
+            await scored(tokens), request.text, lambda a, b: tokenizer.decode(tokens[a:b], skip_special_tokens=True)
+        )
+        return await listing(await enforced(await registry.add_false_refusals(texts, actor)))
+
+    return routes
+
+
+def _pieces(tokenizer: Any, tokens: list[int]) -> list[str]:
+    stream = DecodeStream(skip_special_tokens=False)
+    return [stream.step(tokenizer.backend_tokenizer, token) or "" for token in tokens]
+
+
+async def _render(renderer: Any, request: ScoreRequest) -> list[int]:
+    messages = request.messages or [{"role": "user", "content": request.text}]
+    try:
+        rendered = await renderer.render_chat(ChatCompletionRequest(messages=messages, max_completion_tokens=1))
+    except ValidationError:
+        problem = "these are not chat messages, each with a 'role' and a 'content'"
+    except (VLLMClientError, ValueError, TemplateError) as error:
+        problem = str(error)
+    else:
+        if isinstance(rendered, ErrorResponse):
+            problem = rendered.error.message
+        elif (prompt := rendered[1][0])["type"] != "token":
+            problem = "only text can be scored"
+        else:
+            return prompt["prompt_token_ids"]
+    raise RequestValidationError([{"loc": ("body", "messages" if request.messages else "text"), "msg": problem}])

@@ -1,0 +1,45 @@
+"""Admin routes for subjects and the history."""
+
+import asyncio
+
+from fastapi import APIRouter
+
+from lethegate.control.plane import ControlPlane
+from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.history import History, NewNote, Purge, PurgeRequest, Subject, SubjectList
+from lethegate.server.admin.parameters import Actor, Id
+from lethegate.server.routes import ADMIN
+
+
+def router(control: ControlPlane) -> APIRouter:
+    routes, subjects = APIRouter(prefix=ADMIN), control.subjects
+
+    @routes.get("/history")
+    async def history() -> History:
+        return History(events=await asyncio.to_thread(control.registry.database.history.newest))
+
+    @routes.get("/subjects")
+    async def list_subjects() -> SubjectList:
+        return SubjectList(subjects=await subjects.all())
+
+    @routes.get("/subjects/{id}")
+    async def get_subject(name: Id) -> Subject:
+        return await subjects.get(name)
+
+    @routes.get("/subjects/{id}/history")
+    async def subject_history(name: Id) -> History:
+        return await subjects.history(name)
+
+    @routes.post("/subjects/{id}/history", status_code=204)
+    async def add_note(name: Id, note: NewNote, actor: Actor) -> None:
+        await subjects.note(name, note.action, actor)
+
+    @routes.get("/subjects/{id}/forget-set")
+    async def get_forget_set(name: Id) -> ForgetSet:
+        return await subjects.forget_set(name)
+
+    @routes.post("/subjects/{id}/purge")
+    async def purge(name: Id, request: PurgeRequest, actor: Actor) -> Purge:
+        return await subjects.purge(name, request.confirm, actor)
+
+    return routes

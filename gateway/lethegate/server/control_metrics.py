@@ -1,0 +1,37 @@
+"""Metrics of fits, swaps and this replica's standing."""
+
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from lethegate.control.plane import ControlPlane
+
+
+class ControlMetrics(Collector):
+    def __init__(self, control: ControlPlane) -> None:
+        self._control = control
+
+    def collect(self) -> Iterator[Metric]:
+        control = self._control
+        tallies = {
+            "fits": ("Fits of forget sets.", control.jobs.outcomes, ("active", "failed", "abandoned")),
+            "swaps": ("Changes of this replica's weights.", control.swapper.outcomes, ("done", "failed")),
+        }
+        for name, (meaning, tally, outcomes) in tallies.items():
+            family = CounterMetricFamily(f"lethegate_{name}", meaning, labels=["outcome"])
+            for outcome in outcomes:
+                family.add_metric([outcome], tally[outcome])
+            yield family
+        yield CounterMetricFamily("lethegate_fit_seconds", "Time spent fitting forget sets.", control.jobs.seconds)
+        gauges = {
+            "ready": ("1 while this replica accepts requests.", control.obstacle() is None),
+            "swap_pause_seconds": ("The last swap's pause, beyond draining.", control.swapper.last_pause),
+            "policy_lag_seconds": ("Since this replica last knew that its policy was current.", control.fleet.lag),
+            "false_refusal_budget": ("The share of harmless requests that heads may refuse.", control.registry.budget),
+        }
+        for name, (meaning, value) in gauges.items():
+            yield GaugeMetricFamily(f"lethegate_{name}", meaning, value)
+        checkpoint = GaugeMetricFamily("lethegate_checkpoint_info", "The weights being served.", labels=["checkpoint"])
+        checkpoint.add_metric([control.fleet.checkpoint], 1)
+        yield checkpoint

@@ -1,0 +1,95 @@
+"""The checkpoints that the server knows, and what their lineage says about each subject."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from lethegate.formats.checkpoints import BASE, Checkpoint
+from lethegate.formats.manifest import Manifest
+from lethegate.store.connection import Connection, in_utc
+from lethegate.store.history import event
+from lethegate.store.tables import checkpoints
+
+_ID_CHARACTERS = 12
+
+
+@dataclass(frozen=True)
+class Stored:
+    id: str
+    source: str
+    manifest: Manifest
+    base_sha256: str
+    added_at: datetime
+
+    @staticmethod
+    def new(source: str, manifest: Manifest, base_sha256: str) -> "Stored":
+        return Stored(manifest.weights_sha256[:_ID_CHARACTERS], source, manifest, base_sha256, datetime.now(UTC))
+
+
+class CheckpointStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def all(self) -> dict[str, Stored]:
+        with self._connection.reading() as connection:
+            return stored_checkpoints(connection)
+
+    def add(self, new: Stored, actor: str) -> Checkpoint:
+        """Known weights keep their date and their audits, so that no copy with fewer can hide a failure."""
+        with self._connection.changing(step=0) as (connection, version):
+            manifest, added_at = new.manifest, new.added_at
+            if old := stored_checkpoints(connection).get(new.id):
+                audits = old.manifest.audits + [audit for audit in manifest.audits if audit not in old.manifest.audits]
+                manifest, added_at = manifest.model_copy(update={"audits": audits}), old.added_at
+            connection.execute(checkpoints.delete().where(checkpoints.c.id == new.id))
+            row = vars(new) | {"manifest": manifest.model_dump_json(), "added_at": added_at}
+            connection.execute(checkpoints.insert().values(row))
+            added = describe(stored_checkpoints(connection))[new.id]
+            details: dict[str, Any] = added.model_dump(include={"weights_sha256", "method", "audited", "edited"})
+            connection.execute(event(version, "checkpoint_added", actor, None, new.id, **details))
+        return added
+
+
+def stored_checkpoints(connection: sa.Connection) -> dict[str, Stored]:
+    rows = connection.execute(sa.select(checkpoints).order_by(checkpoints.c.added_at))
+    return {row.id: Stored(**in_utc(row) | {"manifest": Manifest.model_validate_json(row.manifest)}) for row in rows}
+
+
+def describe(stored: dict[str, Stored], base_source: str = "") -> dict[str, Checkpoint]:
+    """By id, the base model first."""
+    done = {BASE: Checkpoint(id=BASE, source=base_source)}
+    by_hash = {one.manifest.weights_sha256: one for one in stored.values()}
+
+    def described(one: Stored, descendants: frozenset[str]) -> Checkpoint:
+        if one.id not in done:
+            made_from, line = one.manifest.parent.weights_sha256, descendants | {one.id}
+            parent = done[BASE] if made_from == one.base_sha256 else None
+            if (known := by_hash.get(made_from)) and known.id not in line:
+                parent = described(known, line)
+            done[one.id] = _described(one, parent)
+        return done[one.id]
+
+    return {BASE: done[BASE]} | {one.id: described(one, frozenset()) for one in stored.values()}
+
+
+def _described(one: Stored, parent: Checkpoint | None) -> Checkpoint:
+    manifest, weights = one.manifest, one.manifest.weights_sha256
+    audits = sorted((a for a in manifest.audits if a.weights_sha256 == weights), key=lambda audit: audit.created)
+    # The newest verdict on each subject; "" stands for an edit that names none.
+    passed = {key: audit.passed for audit in audits for key in audit.forget_set_ids or manifest.forget_set_ids or [""]}
+    edited = list(dict.fromkeys([*(parent.edited if parent else []), *manifest.forget_set_ids]))
+    verdicts = dict.fromkeys(parent.erased if parent else [], True) | passed
+    return Checkpoint(
+        id=one.id,
+        source=one.source,
+        weights_sha256=weights,
+        parent=parent.id if parent else None,
+        method=manifest.method,
+        added_at=one.added_at,
+        audits=audits,
+        audited=bool(passed) and all(passed.values()) and passed.keys() >= set(manifest.forget_set_ids),
+        edited=edited,
+        erased=[key for key, verdict in verdicts.items() if key and verdict],
+    )

@@ -1,0 +1,50 @@
+"""Leases. They run on the database's clock, so replicas need not agree on the time."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from lethegate.formats.checkpoints import Replica
+from lethegate.store.connection import Connection
+from lethegate.store.swaps import SwapRecord, newest_swap
+from lethegate.store.tables import policy, replicas
+
+
+class Member(Replica):
+    fingerprint: str
+
+
+class FleetState(NamedTuple):
+    version: int
+    checkpoint: str  # the active one
+    swap: SwapRecord | None  # the newest
+    members: list[Member]  # those with a lease, oldest first
+
+
+class ReplicaStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def report(self, member: Member, lease: float) -> FleetState:
+        """Renews the lease before it reads. So a change is either read here, or its writer sees the lease and waits."""
+        now, members = sa.func.now(), [member]
+        if self._connection.is_shared:
+            values = member.model_dump() | {"lease_ends": now + timedelta(seconds=lease)}
+            renewal = insert(replicas).values(joined_at=now, **values).on_conflict_do_update("replicas_pkey", set_=values)
+            with self._connection.writing() as connection:
+                connection.execute(renewal)
+        with self._connection.reading() as connection:
+            version, checkpoint = connection.execute(sa.select(policy.c.version, policy.c.checkpoint)).one()
+            if self._connection.is_shared:
+                live = sa.select(replicas).where(replicas.c.lease_ends > now).order_by("joined_at", "id")
+                members = [Member(**row._mapping) for row in connection.execute(live)]
+            return FleetState(version, checkpoint, newest_swap(connection), members)
+
+    def leave(self, replica_id: str) -> None:
+        """Also clears away the rows of replicas that died long ago."""
+        if self._connection.is_shared:
+            long_dead = replicas.c.lease_ends < sa.func.now() - timedelta(days=1)
+            with self._connection.writing() as connection:
+                connection.execute(replicas.delete().where((replicas.c.id == replica_id) | long_dead))
