@@ -26,7 +26,7 @@ GPU_FLAGS = [
 TINY_FLAGS = [
     *("--max-model-len", 512, "--max-num-seqs", 8, "--enforce-eager", "--max-columns", 48),
     *("--hold-back", 2, "--refusal", "No comment.", "--refusal-style", "discreet"),
-    *("--context-mentions", "remove"),
+    *("--context-mentions", "remove", "--drain-deadline", 4, "--max-pending-requests", 24),
     # The other servers cover each device's default runner and scheduler.
     *(["--no-async-scheduling", *GPU_FLAGS[:4]] if ON_GPU else []),
 ]

@@ -30,7 +30,7 @@ def save_identity_sae(folder, width=128):
     return str(folder)
 
 
-def save_random_model(folder, layers=3, width=128, seed=0):
+def save_random_model(folder, layers=3, width=128, seed=0, tied=False):
     config = LlamaConfig(
         vocab_size=49152,
         hidden_size=width,
@@ -40,6 +40,7 @@ def save_random_model(folder, layers=3, width=128, seed=0):
         max_position_embeddings=4096,
         bos_token_id=1,
         eos_token_id=2,
+        tie_word_embeddings=tied,
     )
     torch.manual_seed(seed)
     AutoModelForCausalLM.from_config(config).to(torch.bfloat16).save_pretrained(folder)

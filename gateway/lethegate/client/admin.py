@@ -106,10 +106,14 @@ class AdminClient:
     def list_checkpoints(self) -> CheckpointList:
         return self._parse(CheckpointList, self._send("GET", "checkpoints"))
 
-    def activate_checkpoint(self, checkpoint_id: str, override: str | None = None, expected_active: str | None = None) -> Swap:
+    def activate_checkpoint(
+        self, checkpoint_id: str, override: str | None = None, expected_active: str | None = None
+    ) -> Swap:
         """Returns once the swap is accepted; it goes on in the server."""
         path = f"{_path(checkpoint_id, 'checkpoints')}/activate"
-        return self._parse(Swap, self._send("POST", path, Activation(override=override, expected_active=expected_active)))
+        return self._parse(
+            Swap, self._send("POST", path, Activation(override=override, expected_active=expected_active))
+        )
 
     def roll_back(self, override: str | None = None) -> Swap:
         return self._parse(Swap, self._send("POST", "rollback", Activation(override=override)))

@@ -52,7 +52,9 @@ class Catalogue:
         if target.id == trail[-1]:
             raise RejectedError(f"Checkpoint {target.id} is active already.", status=409)
         if not (target.audited or target.id == BASE or request.override):
-            verdict = "did not pass its newest audit of every subject" if target.audits else "has no audit of these bytes"
+            verdict = (
+                "did not pass its newest audit of every subject" if target.audits else "has no audit of these bytes"
+            )
             raise RejectedError(
                 f"Checkpoint {target.id} {verdict}. Audit it and add it again, or give an override with your reason.",
                 status=409,
@@ -67,7 +69,9 @@ class Catalogue:
 
     async def fetch(self, checkpoint_id: str, afresh: bool = False) -> Path:
         stored = await asyncio.to_thread(self._database.checkpoints.all)
-        return await asyncio.to_thread(self._shelf.fetch, None if checkpoint_id == BASE else stored[checkpoint_id], afresh)
+        return await asyncio.to_thread(
+            self._shelf.fetch, None if checkpoint_id == BASE else stored[checkpoint_id], afresh
+        )
 
     async def tidy(self, in_use: set[str], kept: int) -> None:
         trail = await asyncio.to_thread(self._database.swaps.trail)

@@ -53,7 +53,9 @@ class Jobs:
             return Progress(stage="waiting for the other replicas", fraction=0.99) if waits else None
         if not self._fleet.fits_here:
             swap = self._fleet.state.swap
-            return Progress(stage="waiting for a swap" if swap and swap.is_running else "on another replica", fraction=0)
+            return Progress(
+                stage="waiting for a swap" if swap and swap.is_running else "on another replica", fraction=0
+            )
         if self._is_batched(record):
             return Progress(stage="waiting for the rest of its import", fraction=0.95)
         if self._running is None:
@@ -161,7 +163,10 @@ class Jobs:
     async def _fail(self, record: Record, error: Exception) -> None:
         if self._link.engine.errored or isinstance(error, (UnreachableError, *_POSTPONED)):
             raise error  # no fault of this set's, so it is tried again
-        cause, is_new = explain_failure(error, PolicyTooLargeError, GateFaultError, StateError), record.status == "fitting"
+        cause, is_new = (
+            explain_failure(error, PolicyTooLargeError, GateFaultError, StateError),
+            record.status == "fitting",
+        )
         if not is_new:
             self._refit_failed.add((record.key, self._registry.view.fingerprint))
             cause = f"It could not be refitted for this model. {cause}"

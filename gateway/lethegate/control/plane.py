@@ -7,7 +7,7 @@ from lethegate.control.catalogue import Catalogue
 from lethegate.control.fit_process import FitProcess
 from lethegate.control.fleet import Fleet
 from lethegate.control.jobs import Jobs
-from lethegate.control.proof import prove
+from lethegate.control.proof import WeightProof, prove
 from lethegate.control.registry import Registry
 from lethegate.control.shelf import Shelf
 from lethegate.control.subjects import Subjects
@@ -28,17 +28,18 @@ class Options:
     drain_deadline: float
 
 
+@dataclass
 class ControlPlane:
-    def __init__(
-        self, registry: Registry, link: EngineLink, fitter: FitProcess, shelf: Shelf, checkpoint: str, options: Options
-    ) -> None:
-        self.registry, self.link, self.turnstile = registry, link, Turnstile()
-        self.fleet = Fleet(registry, self.turnstile, options.replica_name, options.lease, checkpoint)
-        self.catalogue = Catalogue(registry, self.fleet, shelf)
-        self.subjects = Subjects(registry, self.fleet, self.catalogue)
-        self.swapper = Swapper(registry, self.fleet, self.catalogue, link, fitter, self.turnstile, options.drain_deadline)
-        self.jobs = Jobs(registry, self.fleet, self.swapper, link)
-        self._deadline, self._stopping = options.drain_deadline, False
+    link: EngineLink
+    registry: Registry
+    turnstile: Turnstile
+    fleet: Fleet
+    catalogue: Catalogue
+    subjects: Subjects
+    swapper: Swapper
+    jobs: Jobs
+    drain_deadline: float
+    _stopping: bool = False
 
     @staticmethod
     async def start(
@@ -47,7 +48,13 @@ class ControlPlane:
         """Proves the gate, and enforces the stored policy."""
         registry = Registry(database, link, await prove(link, fitter), options.budget, options.use_terms)
         await registry.load()
-        return ControlPlane(registry, link, fitter, shelf, checkpoint, options)
+        turnstile, deadline = Turnstile(), options.drain_deadline
+        fleet = Fleet(registry, turnstile, options.replica_name, options.lease, checkpoint)
+        catalogue = Catalogue(registry, fleet, shelf)
+        proof = await WeightProof.begin(link, fitter)
+        swapper = Swapper(registry, fleet, catalogue, link, fitter, proof, turnstile, deadline)
+        subjects, jobs = Subjects(registry, fleet, catalogue), Jobs(registry, fleet, swapper, link)
+        return ControlPlane(link, registry, turnstile, fleet, catalogue, subjects, swapper, jobs, deadline)
 
     async def run(self) -> None:
         """Only a bug, a dead engine or weights that cannot be restored end this. A restart resumes accepted work."""
@@ -65,4 +72,4 @@ class ControlPlane:
 
     async def stop(self, at_once: bool = False) -> None:
         self._stopping = True
-        await self.turnstile.drain(0 if at_once else self._deadline, _STOPPING)
+        await self.turnstile.drain(0 if at_once else self.drain_deadline, _STOPPING)

@@ -1,7 +1,5 @@
 """Evidence that the running gate sees what fitting sees and triggers where it should, and that a swap took."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
@@ -38,33 +36,34 @@ async def prove(link: EngineLink, fitter: FitProcess) -> str:
     return fingerprint
 
 
-@dataclass(frozen=True)
 class WeightProof:
-    """What Transformers computes from a checkpoint's files. vLLM's own checksums miss some edits."""
+    """Holds the engine's log-probabilities to Transformers' for the same files. vLLM's checksums miss some edits."""
 
-    tokens: list[int]
-    expected: Tensor
+    def __init__(self, link: EngineLink, tokens: list[int], served: Tensor) -> None:
+        self._link, self._tokens, self._at_start = link, tokens, served
+        self._tolerance: float | None = None
 
     @staticmethod
-    async def of(link: EngineLink, fitter: FitProcess) -> "WeightProof":
+    async def begin(link: EngineLink, fitter: FitProcess) -> "WeightProof":
+        """At start-up, when the probe need not queue behind traffic."""
         tokens = (await fitter.describe())[1][-_WEIGHT_PROBE_TOKENS:]
-        return WeightProof(tokens, await fitter.expected(tokens, link.engine.model_config.dtype))
+        return WeightProof(link, tokens, await log_probabilities(link, tokens))
 
-    async def tolerance(self, link: EngineLink) -> float:
-        """While these weights are served: how far rounding and quantisation may take the engine from Transformers."""
-        served = await log_probabilities(link, self.tokens)
-        return _NOISE_FACTOR * self._distance(served) + _LEAST_TOLERANCE
+    async def expectations(self, old: FitProcess, new: FitProcess) -> tuple[Tensor, Tensor]:
+        """Transformers' figures for the weights being served, and for the next."""
+        dtype = self._link.engine.model_config.dtype
+        before, after = [await fitter.expected(self._tokens, dtype) for fitter in (old, new)]
+        if self._tolerance is None:  # how far rounding and quantisation took the engine on the weights it started with
+            self._tolerance = _NOISE_FACTOR * float((self._at_start - before).abs().mean()) + _LEAST_TOLERANCE
+        return before, after
 
-    async def check(self, link: EngineLink, tolerance: float) -> None:
-        served = await log_probabilities(link, self.tokens)
-        if not (distance := self._distance(served)) <= tolerance:
+    async def check(self, expected: Tensor) -> None:
+        distance = float((await log_probabilities(self._link, self._tokens) - expected).abs().mean())
+        if not distance <= (self._tolerance or 0):
             raise ProofError(
                 f"After loading, the engine's log-probabilities differ from the checkpoint's by {distance:.2g}, "
-                f"and {tolerance:.2g} is allowed."
+                f"and {self._tolerance:.2g} is allowed."
             )
-
-    def _distance(self, served: Tensor) -> float:
-        return float((served - self.expected).abs().mean())
 
 
 def _probe_rule(view: Traced) -> tuple[int, Rule]:

@@ -54,7 +54,9 @@ def is_blocked(view: View, record: Record) -> bool:
     return view.use_terms and record.newest.mode == "block" and bool(record.newest.names)
 
 
-async def _moved(registry: Registry, record: Record, active: Active, old: FitProcess, new: FitProcess) -> tuple[Fit, bool]:
+async def _moved(
+    registry: Registry, record: Record, active: Active, old: FitProcess, new: FitProcess
+) -> tuple[Fit, bool]:
     """The heads for the new weights, and whether they had to be refitted."""
     traffic, was_verified = registry.samples.active, UNVERIFIED not in active.fit.warnings
     carried = await new.recalibrate(active.fit, traffic)

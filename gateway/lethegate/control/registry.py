@@ -54,7 +54,9 @@ class Registry:
     def __init__(self, database: Database, link: EngineLink, fingerprint: str, budget: float, use_terms: bool) -> None:
         self.database, self.budget, self.use_terms = database, budget, use_terms
         self._link = link
-        self.view = View(fingerprint, budget, use_terms)  # replaced, never edited, so a reader may keep it across awaits
+        self.view = View(
+            fingerprint, budget, use_terms
+        )  # replaced, never edited, so a reader may keep it across awaits
         self.changed = asyncio.Event()
         self._installed: object = None  # the rules that the workers hold
         self._lock = asyncio.Lock()

@@ -115,7 +115,9 @@ def score(records: Iterable[Record], policy: Policy, view: Traced, span: int, to
     scores.sort(key=lambda s: (s.triggered, -math.inf if s.score is None else s.score - (s.threshold or 0)))
     blocked = view.trigger is not None or any(trigger.mode == "block" for trigger in matched)
     position = view.trigger.position if view.trigger else None
-    return Score(blocked=blocked, position=position, policy_version=policy.version, detectors=scores[::-1], pieces=token_texts)
+    return Score(
+        blocked=blocked, position=position, policy_version=policy.version, detectors=scores[::-1], pieces=token_texts
+    )
 
 
 def _score_detector(

@@ -13,6 +13,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
+from torch import Tensor
+
 from lethegate.control import recheck
 from lethegate.control.catalogue import Catalogue
 from lethegate.control.fit_process import FitProcess, explain_failure
@@ -48,6 +50,7 @@ class Swapper:
         catalogue: Catalogue,
         link: EngineLink,
         fitter: FitProcess,
+        proof: WeightProof,
         turnstile: Turnstile,
         deadline: float,
     ) -> None:
@@ -56,7 +59,7 @@ class Swapper:
         self.fitter = fitter  # always for the weights being served
         self.outcomes: Counter[str] = Counter()
         self.last_pause = 0.0
-        self._proof: WeightProof | None = None  # of the weights being served
+        self._proof = proof
         self._unrecorded: dict[int, str] = {}  # by swap: a failure that the database could not take
 
     async def step(self) -> bool:
@@ -141,9 +144,8 @@ class Swapper:
         registry, fleet, link = self._registry, self._fleet, self._link
         previous = fleet.checkpoint
         folder, old_folder = await self._catalogue.fetch(target), await self._catalogue.fetch(previous)
-        old_proof = self._proof = self._proof or await WeightProof.of(link, self.fitter)
         fitter = self.fitter.on(folder)
-        proof, tolerance = await WeightProof.of(link, fitter), await old_proof.tolerance(link)
+        old_scores, scores = await self._proof.expectations(self.fitter, fitter)
         staged = await registry.stage((await fitter.describe())[0])
         if must_enforce and staged and not staged.is_enforceable:
             raise CheckpointError("Some detectors have no heads for this replica's settings on the new weights.")
@@ -153,28 +155,30 @@ class Swapper:
             try:
                 await load_weights(link, folder)
                 loaded_at = time.monotonic()
-                await proof.check(link, tolerance)
+                await self._proof.check(scores)
                 await registry.catch_up(staged)
                 fleet.checkpoint = target
                 await commit(time.monotonic() - drained_at)
             except Exception:
                 fleet.checkpoint = ""  # nothing is served until the old weights are proven again
-                await self._restore(old_folder, old_proof, tolerance)
+                await self._restore(old_folder, old_scores)
                 await registry.revert_to(old_view)
                 with suppress(StateError):  # then nothing newer has been acknowledged either
                     await registry.catch_up()
                 fleet.checkpoint = previous
                 raise
-            self.fitter, self._proof, self.last_pause = fitter, proof, time.monotonic() - drained_at
+            self.fitter, self.last_pause = fitter, time.monotonic() - drained_at
         self.outcomes["done"] += 1
         loading = loaded_at - drained_at
-        logger.info("Serving checkpoint %s after a pause of %.3f s, %.3f s of it loading.", target, self.last_pause, loading)
+        logger.info(
+            "Serving checkpoint %s after a pause of %.3f s, %.3f s of it loading.", target, self.last_pause, loading
+        )
         with suppress(StateError):
             await self._catalogue.tidy({target, previous}, _KEPT_COPIES)
 
-    async def _restore(self, folder: Path, proof: WeightProof, tolerance: float) -> None:
+    async def _restore(self, folder: Path, scores: Tensor) -> None:
         try:
             await load_weights(self._link, folder)
-            await proof.check(self._link, tolerance)
+            await self._proof.check(scores)
         except Exception as error:
             raise MixedWeightsError("A swap failed, and the old weights could not be restored.") from error

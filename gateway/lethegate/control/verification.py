@@ -103,7 +103,9 @@ def _check_config(folder: Path, base: Any) -> None:
     own, wanted = type(base).from_dict(fields).to_dict(), base.to_dict()
     for name in sorted((own.keys() | wanted.keys()) - _BOOKKEEPING):
         if own.get(name) != wanted.get(name):
-            raise CheckpointError(f"config.json sets {name} to {own.get(name)}, and the served model {wanted.get(name)}.")
+            raise CheckpointError(
+                f"config.json sets {name} to {own.get(name)}, and the served model {wanted.get(name)}."
+            )
 
 
 def _check_tokeniser(folder: Path, base: Any) -> None:

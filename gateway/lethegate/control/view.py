@@ -21,7 +21,9 @@ class View:
 
     @cached_property
     def is_enforceable(self) -> bool:
-        return not any(self.is_stale(r) and r.active and r.active.version.mode == "block" for r in self.records.values())
+        return not any(
+            self.is_stale(r) and r.active and r.active.version.mode == "block" for r in self.records.values()
+        )
 
     def suits(self, fit: Fit) -> bool:
         return (fit.fingerprint, fit.traffic) == (self.fingerprint, self.samples.digest)

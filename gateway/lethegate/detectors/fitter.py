@@ -129,10 +129,11 @@ class Fitter:
         return _calibrated(fit, self.prepare(report, traffic))
 
     def carry(self, fit: Fit, report: Report, traffic: Traffic) -> Fit:
-        """Heads that were fitted on other weights, measured on these. Whether they still work is the caller's to judge."""
+        """Heads that were fitted on other weights, measured on these. They may no longer work."""
         background, heads = self.prepare(report, traffic), fit.heads
         if fit.held_out:
-            found = peaks(heads, Tapped.of(self.trunk, [Passage(row) for row in fit.held_out]), self.setup.span)
+            unseen = Tapped.of(self.trunk, [Passage(row, 0, range(0)) for row in fit.held_out])
+            found = peaks(heads, unseen, self.setup.span)
             heads = [
                 head if head.kind == "facts" else replace(head, held_out_peaks=own.clone())
                 for head, own in zip(heads, found, strict=True)

@@ -41,7 +41,9 @@ async def log_probabilities(link: EngineLink, tokens: list[int]) -> Tensor:
     params = SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=0, skip_reading_prefix_cache=True)
     ticket.stamp(params)
     try:
-        outputs = [output async for output in link.engine.generate(tokens_input(tokens), params, f"proof-{ticket.number}")]
+        outputs = [
+            output async for output in link.engine.generate(tokens_input(tokens), params, f"proof-{ticket.number}")
+        ]
     finally:
         await link.engine.collective_rpc("take_trace", args=(ticket.number,))
     found = outputs[-1].prompt_logprobs or []

@@ -15,6 +15,17 @@ BLOCKED_IS_NOT_ERASED = "Blocked is not erased: the gate controls access, and th
 Status = Literal["fitting", "active", "failed"]
 
 
+class Problem(BaseModel):
+    message: str
+    type: str
+    param: str | None = Field(description="The field at fault.")
+    code: int
+
+
+class Error(BaseModel):
+    error: Problem
+
+
 class Progress(BaseModel):
     stage: str
     fraction: float = Field(description="Of the whole fit, from 0 to 1.")

@@ -98,7 +98,9 @@ def _add_ours(group: argparse._ArgumentGroup) -> None:
         help="Seconds for which a swap or SIGTERM waits for requests in flight.",
     )
     add("--max-pending-requests", type=_within(int, 1, 10**6), default=1_024, help="More than this get HTTP 429.")
-    add("--database", metavar="URL", help=f"PostgreSQL, to share the policy among replicas. Or set {DATABASE_VARIABLE}.")
+    add(
+        "--database", metavar="URL", help=f"PostgreSQL, to share the policy among replicas. Or set {DATABASE_VARIABLE}."
+    )
     add(
         "--lease",
         type=_within(float, 2, 3_600),

@@ -79,7 +79,9 @@ class Connection:
         """Rewrites PostgreSQL's files without their old rows. SQLite overwrites a row as it goes."""
         if self.is_shared:
             with self._explained("compacted"), self._engine.connect() as connection:
-                connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql("VACUUM FULL detectors, fits")
+                connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(
+                    "VACUUM FULL detectors, fits"
+                )
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:

@@ -32,7 +32,9 @@ class ReplicaStore:
         now, members = sa.func.now(), [member]
         if self._connection.is_shared:
             values = member.model_dump() | {"lease_ends": now + timedelta(seconds=lease)}
-            renewal = insert(replicas).values(joined_at=now, **values).on_conflict_do_update("replicas_pkey", set_=values)
+            renewal = (
+                insert(replicas).values(joined_at=now, **values).on_conflict_do_update("replicas_pkey", set_=values)
+            )
             with self._connection.writing() as connection:
                 connection.execute(renewal)
         with self._connection.reading() as connection:

@@ -2,15 +2,18 @@
 
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException as StarletteHTTPException
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lethegate.control.checks import RejectedError
 from lethegate.control.plane import ControlPlane
 from lethegate.control.turnstile import CutShortError
 from lethegate.engine.link import GateFaultError
+from lethegate.formats.admin import Error
 from lethegate.server import uploads
 from lethegate.server.admin import checkpoints, detectors, subjects
 from lethegate.server.errors import error_response
@@ -27,14 +30,21 @@ def admin_app(keys: dict[str, str], control: ControlPlane, renderer: Any, has_sa
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        strict_content_type=False,  # curl sends none worth the name, and a bearer key already rules out CSRF
+        responses={status: {"model": Error} for status in ("4XX", "5XX")},
+        dependencies=[Depends(HTTPBearer())],  # only describes what `behind_keys` has checked
     )
     _explain_errors(app)
     app.include_router(detectors.router(control, renderer, has_sae))
     app.include_router(checkpoints.router(control))
     app.include_router(subjects.router(control))
     app.include_router(uploads.router)
-    return behind_keys(app, keys)
+
+    async def as_json(scope: Scope, receive: Receive, send: Send) -> None:
+        # curl calls any body a form, and a bearer key already rules out CSRF.
+        MutableHeaders(scope=scope)["content-type"] = "application/json"
+        await app(scope, receive, send)
+
+    return behind_keys(as_json, keys)
 
 
 def _explain_errors(app: FastAPI) -> None:

@@ -8,10 +8,12 @@ from fastapi import APIRouter
 from fastapi.exceptions import RequestValidationError
 from jinja2 import TemplateError
 from pydantic import ValidationError
-from tokenizers.decoders import DecodeStream
+from vllm import SamplingParams
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.exceptions import VLLMClientError
+from vllm.v1.engine import EngineCoreRequest
+from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 
 from lethegate.control import feedback, report
 from lethegate.control.checks import NO_SUCH_DETECTOR, RejectedError
@@ -121,8 +123,14 @@ def router(control: ControlPlane, renderer: Any, has_sae: bool) -> APIRouter:
 
 
 def _pieces(tokenizer: Any, tokens: list[int]) -> list[str]:
-    stream = DecodeStream(skip_special_tokens=False)
-    return [stream.step(tokenizer.backend_tokenizer, token) or "" for token in tokens]
+    """As the choke point spells them: decoded one by one, tokens lose spaces and halves of characters."""
+    params = SamplingParams(skip_special_tokens=False, spaces_between_special_tokens=False)
+    request = EngineCoreRequest("", [], None, params, None, 0.0, None, None, None)
+    detokenizer, pieces = IncrementalDetokenizer.from_new_request(tokenizer, request), []
+    for token in tokens:
+        detokenizer.update([token], False)
+        pieces.append(detokenizer.get_next_output_text(False, delta=True))
+    return pieces
 
 
 async def _render(renderer: Any, request: ScoreRequest) -> list[int]:
