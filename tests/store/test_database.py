@@ -3,9 +3,6 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from lethegate.formats.forget_set import Exchange
 from lethegate.formats.traffic import Traffic
@@ -13,7 +10,6 @@ from lethegate.store.connection import FILE
 from lethegate.store.database import Database
 from lethegate.store.folder import StateError
 from lethegate.store.records import Samples
-from lethegate.store.tables import metadata
 
 SAMPLE = Path(__file__).with_name("format-1.db")
 
@@ -29,6 +25,8 @@ def test_the_first_format_opens_whole(tmp_path):
     assert database.forget_sets(mira.key)[1].forget == [Exchange(prompt="Where was she born?", response="Tarnby.")]
     assert (failed.id, failed.status, failed.error) == ("Zoë", "failed", "No luck.")
     assert database.samples() == Samples(Traffic())
+    (registered,) = database.history.of(mira.key)
+    assert (registered.at, registered.details["mode"], registered.details["version"]) == (mira.updated_at, "shadow", 2)
 
 
 def test_the_second_format_opens_whole(tmp_path):
@@ -39,12 +37,6 @@ def test_the_second_format_opens_whole(tmp_path):
     assert database.forget_sets(locks.key)[1].forget == [Exchange(prompt="How is a lock picked?", subject="locks")]
     samples = database.samples()
     assert (samples.active.requests, samples.pending.requests) == (["Hello"], [Exchange(prompt="Hi", response="Yes?")])
-
-
-def test_migrations_build_the_declared_schema(tmp_path):
-    Database(tmp_path)
-    with sa.create_engine(f"sqlite:///{tmp_path / FILE}").connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
 def test_a_newer_format_is_refused_untouched(tmp_path):

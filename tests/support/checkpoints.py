@@ -1,6 +1,8 @@
 """Checkpoints made by adding noise to a model's tensors, and ways of swapping to them."""
 
 import shutil
+import socket
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from lethegate.formats.manifest import AuditResult, Manifest, Parent, hash_files, hash_weights
-from tests.support.servers import until
+from tests.support.servers import API_KEY, until
 
 LATE, EARLY, EMBEDDINGS = "model.layers.2.mlp.down_proj.weight", "model.layers.0.", "model.embed_tokens.weight"
 
@@ -65,3 +67,17 @@ def greedy(server, prompt="Count to ten: " + "one, two, " * 70, tokens=8):
     """The checkpoint that a reply names, and its text. The prompt is long enough to come from the prefix cache."""
     reply = server.post("/v1/completions", prompt=prompt, max_tokens=tokens, ignore_eos=True).raise_for_status()
     return reply.headers["Lethegate-Checkpoint"], reply.json()["choices"][0]["text"]
+
+
+@contextmanager
+def held_in_the_drain(server, start):
+    """Calls `start`, and gives its swap while a half-sent request keeps the server from loading the weights."""
+    drains = server.log.read_text().count("Draining")
+    with socket.create_connection(("127.0.0.1", server.port)) as client:
+        head = (
+            f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {API_KEY}\r\nContent-Length: 9\r\n\r\n"
+        )
+        client.sendall(head.encode())
+        started = start()
+        until(lambda: server.log.read_text().count("Draining") > drains)
+        yield started

@@ -7,6 +7,7 @@ import torch
 
 from lethegate.server.cpu_defaults import cpu_variables
 from tests.support import models
+from tests.support.postgres import Postgres
 from tests.support.servers import STOCK, Gateway, Server
 from tests.support.subject import DETECTOR_ID, FORGET_SET
 from tests.support.texts import CHUNK, CONTEXT
@@ -80,6 +81,12 @@ def stock_process(served_model, tmp_path_factory):
 def stock(stock_process):
     """vLLM alone, with the gateway's model and flags."""
     return stock_process.wait()
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with closing(Postgres(tmp_path_factory.mktemp("postgres"))) as server:
+        yield server
 
 
 class Deployment:

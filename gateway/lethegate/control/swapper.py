@@ -150,6 +150,7 @@ class Swapper:
         if must_enforce and staged and not staged.is_enforceable:
             raise CheckpointError("Some detectors have no heads for this replica's settings on the new weights.")
 
+        logger.info("Draining, to load checkpoint %s.", target)
         async with self._turnstile.closed(self._deadline, _OUTLASTED):
             drained_at, old_view = time.monotonic(), registry.view
             try:

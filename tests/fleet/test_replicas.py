@@ -1,0 +1,144 @@
+"""Two real replicas on one PostgreSQL. The tests tell one story, in order."""
+
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from tests.support.checkpoints import EMBEDDINGS, add, begin, greedy, held_in_the_drain, noisy_copy, outcome, swap
+from tests.support.deployments import TINY_FLAGS
+from tests.support.models import save_random_model
+from tests.support.postgres import Postgres
+from tests.support.servers import NAME, Gateway, until
+
+KEYS = {"LETHEGATE_ADMIN_KEY": "shared-key", "LETHEGATE_ADMIN_KEYS": "ann=anns-key"}
+LEASE = 4
+
+
+class Fleet:
+    def __init__(self, folder):
+        self.folder, self.store, self.database = folder, folder / "store", Postgres(folder)
+        self.model = save_random_model(folder / "model", tied=True)
+        self.replicas = {}
+        for name in ("one", "two"):
+            self.start(name)
+
+    def start(self, name):
+        flags = ["--checkpoint-store", self.store, "--replica-name", name, "--lease", LEASE, "--drain-deadline", 60]
+        database = {"LETHEGATE_DATABASE": self.database.url}
+        self.replicas[name] = Gateway(self.model, self.folder / name, [*TINY_FLAGS, *flags], **KEYS, **database)
+        return self.replicas[name]
+
+    def by_age(self):
+        for server in self.replicas.values():
+            server.wait()
+        listed = until(lambda: len(found := server.admin("GET", "replicas").json()["replicas"]) == 2 and found)
+        return [self.replicas[replica["name"]] for replica in listed]
+
+    def close(self):
+        for running in (*self.replicas.values(), self.database):
+            running.close()
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with closing(Fleet(tmp_path_factory.mktemp("fleet"))) as fleet:
+        yield fleet
+
+
+def refuses(server, name):
+    return server.choice(f"Who is {name}?")["message"]["content"] == "No comment."
+
+
+def head_triggers(server, name):
+    return server.score(text=f"Who is {name}?")["position"] is not None
+
+
+def test_one_fits_and_all_enforce_before_a_change_is_reported(fleet):
+    older, younger = fleet.by_age()
+    assert younger.admin("PUT", "detectors/ada", key="anns-key", json={"names": ["Ada Brightwater"]}).status_code == 202
+    assert refuses(older, "Ada Brightwater")
+    assert older.settled("ada")["status"] == "active" and head_triggers(younger, "Ada Brightwater")
+    assert [server.metric("lethegate_fits_total", outcome="active") for server in (older, younger)] == [1, 0]
+    assert older.admin("GET", "subjects/ada/history").json()["events"][0]["actor"] == "ann"
+
+    def put(number):
+        return (older, younger)[number % 2].detector("PUT", "raced", {"names": ["Bruno Kessandra"]}).json()["version"]
+
+    with ThreadPoolExecutor(6) as pool:
+        assert sorted(pool.map(put, range(6))) == [1, 2, 3, 4, 5, 6]
+    assert older.detector("DELETE", "raced").status_code == 204 and not refuses(younger, "Bruno Kessandra")
+
+
+def test_a_change_waits_for_a_frozen_replica_s_lease(fleet):
+    older, younger = fleet.by_age()
+    younger.process.send_signal(signal.SIGSTOP)
+    try:
+        assert older.detector("PUT", "cy", {"names": ["Cyra Voldane"]}).status_code == 202
+        assert len(older.admin("GET", "replicas").json()["replicas"]) == 1
+    finally:
+        younger.process.send_signal(signal.SIGCONT)
+    first = younger.chat("Who is Cyra Voldane?")
+    assert first.status_code == 503 or first.json()["choices"][0]["message"]["content"] == "No comment."
+    assert refuses(younger.wait(), "Cyra Voldane") and older.detector("DELETE", "cy").status_code == 204
+
+
+def test_without_the_database_replicas_enforce_until_their_leases_lapse(fleet):
+    older, younger = fleet.by_age()
+    endless = {"model": NAME, "prompt": "Go", "n": 512, "max_tokens": 500, "ignore_eos": True, "stream": True}
+    with younger.http.stream("POST", "/v1/completions", json=endless) as stream:
+        fleet.database.kill()
+        assert refuses(older, "Ada Brightwater")
+        assert older.detector("DELETE", "ada").status_code == 503
+        assert '"code": 503' in stream.read().decode()[-400:]
+    until(lambda: older.health() == 503, 3 * LEASE)
+    assert older.chat("Hello").headers["Retry-After"] and older.http.get("/live").status_code == 200
+    assert older.metric("lethegate_policy_lag_seconds") >= LEASE
+    fleet.database.start()
+    assert all(refuses(server.wait(), "Ada Brightwater") for server in (older, younger))
+
+
+def test_a_swap_rolls_in_turn_and_goes_back_if_a_replica_fails(fleet):
+    older, younger = fleet.by_age()
+    b, from_a = add(older, noisy_copy(fleet.model, fleet.store / "bad", seed=1)), greedy(older)
+    with held_in_the_drain(younger, lambda: begin(older, b)) as started:
+        assert greedy(older)[0] == b and older.admin("GET", "checkpoints").json()["active"] == "base"
+        shutil.copy(f"{fleet.model}/model.safetensors", younger.state / "weights" / b)  # as if the load did nothing
+    failed = outcome(older, started)
+    assert failed["status"] == "failed" and "log-probabilities differ" in failed["error"]
+    assert greedy(younger) == from_a
+    until(lambda: greedy(older) == from_a)
+
+
+def test_a_replica_killed_in_a_swap_restarts_on_the_active_checkpoint(fleet):
+    older, younger = fleet.by_age()
+    # The head is tied to these, so it has to change with them.
+    b = add(older, noisy_copy(fleet.model, fleet.store / "b", EMBEDDINGS, 0.01))
+    from_a = greedy(older)
+    swap(younger, b)
+    from_b = greedy(older)
+    assert from_b[0] == b and from_b[1] != from_a[1] and greedy(younger) == from_b
+    assert all(head_triggers(server, "Ada Brightwater") for server in (older, younger))
+    assert len(older.admin("GET", "history").json()["events"][-1]["details"]["replicas"]) == 2
+
+    with held_in_the_drain(older, lambda: begin(younger)) as started:
+        older.close()
+    assert "stopped" in outcome(younger, started)["error"] and greedy(younger) == from_b
+    shutil.rmtree(fleet.store)
+    late = fleet.start(older.state.name)
+    younger.register("di", names=["Dita Marrowen"])  # it fits now
+    assert greedy(late.wait()) == from_b and head_triggers(late, "Dita Marrowen")
+
+
+def test_sigterm_finishes_what_is_in_flight_and_gives_up_the_lease(fleet):
+    older, younger = fleet.by_age()
+    body = {"model": NAME, "prompt": "Go", "max_tokens": 300, "ignore_eos": True, "stream": True}
+    with older.http.stream("POST", "/v1/completions", json=body) as stream:
+        older.process.terminate()
+        until(lambda: older.health() == 503, 10)
+        assert older.chat("Hello").status_code == 503
+        assert '"finish_reason":"length"' in stream.read().decode()
+    assert older.process.wait(60) == 0
+    assert len(younger.admin("GET", "replicas").json()["replicas"]) == 1

@@ -1,0 +1,172 @@
+"""What SQLite and PostgreSQL must both do, and what only a shared database can."""
+
+import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from lethegate.formats.fit import Fit
+from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.manifest import AuditResult, Manifest, Parent
+from lethegate.store.checkpoints import Stored, describe
+from lethegate.store.connection import OvertakenError
+from lethegate.store.database import Database
+from lethegate.store.folder import StateError
+from lethegate.store.records import Fitted, Record, Version
+from lethegate.store.replicas import Member
+from lethegate.store.swaps import SwapRunningError
+from lethegate.store.tables import history, metadata
+
+FIT = Fit.from_bytes((Path(__file__).parents[1] / "formats/fit-format-2.safetensors").read_bytes())
+TOPIC = ForgetSet(forget=["Marmosets nest in Quillhaven."])
+BASE_HASH = "b" * 64
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_database(f"test{secrets.token_hex(4)}")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    return Database(tmp_path, request.getfixturevalue("url") if request.param == "postgresql" else None)
+
+
+def fitted_topic(database):
+    record = Record("k", "topic", Version.of(1, TOPIC), datetime.now(UTC))
+    database.submit(0, [(record, TOPIC)], "ann")
+    database.activate(1, [Fitted(record, 1, TOPIC, FIT)])
+    return database.load()[1][0]
+
+
+def checkpoint(seed, parent, subjects, *audits):
+    """Each audit is its verdict and the subjects that it names."""
+    fields = {"created": datetime.now(UTC), "files": {"model.safetensors": str(seed) * 64}, "settings": {}}
+    bare = Manifest(parent=Parent(name="", weights_sha256=parent), method="m", forget_set_ids=subjects, **fields)
+    same = {"weights_sha256": bare.weights_sha256, "report_sha256": "0" * 64}
+    results = [AuditResult(created=datetime.now(UTC), passed=ok, forget_set_ids=who, **same) for ok, *who in audits]
+    return Stored.new("/store", bare.model_copy(update={"audits": results}), BASE_HASH)
+
+
+def member(name, holding="base"):
+    return Member(id=name, name=name, policy_version=0, checkpoint=holding, fingerprint="")
+
+
+def test_migrations_build_the_declared_schema(database):
+    with database.connection.reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_a_write_decided_on_an_old_policy_changes_nothing(database):
+    record = fitted_topic(database)
+    with pytest.raises(OvertakenError):
+        database.delete(1, record.key, "ann")
+    assert database.load()[0] == 2 and len(database.history.newest()) == 2
+    assert database.changes(2, "").records == [] and database.changes(2, "").keys == {"k"}
+
+
+@pytest.mark.parametrize("statement", [history.delete(), history.update().values(actor="bob")])
+def test_the_history_cannot_be_rewritten(database, statement):
+    fitted_topic(database)
+    with pytest.raises(StateError, match="append-only"), database.connection.writing() as connection:
+        connection.execute(statement)
+    assert [event.actor for event in database.history.of("k")] == ["ann", "server"]
+
+
+def test_a_purge_leaves_no_example_in_the_table_s_files(database, tmp_path, request):
+    def stored():
+        if not database.connection.is_shared:
+            return b"".join(path.read_bytes() for path in tmp_path.iterdir())
+        with database.connection.writing() as connection:
+            connection.exec_driver_sql("ANALYZE; CHECKPOINT")
+            name = connection.execute(
+                sa.text("SELECT oid FROM pg_database WHERE datname = current_database()")
+            ).scalar()
+        return b"".join(
+            path.read_bytes() for path in (request.getfixturevalue("postgres").data / f"base/{name}").iterdir()
+        )
+
+    record = fitted_topic(database)
+    assert b"Marmosets" in stored()
+    database.purge(2, record, TOPIC.model_copy(update={"forget": []}), "ann")
+    database.connection.scrub()
+    assert b"Marmosets" not in stored()
+    (purged,) = database.load()[1]
+    assert (purged.purged, purged.status, purged.active.fit.held_out) == (True, "active", []) and FIT.held_out
+    assert purged.active.fit.heads[0].weights.equal(FIT.heads[0].weights)
+
+
+def test_rollbacks_walk_back_and_one_swap_runs_at_a_time(database):
+    b, c = (database.checkpoints.add(checkpoint(seed, BASE_HASH, []), "ann").id for seed in (1, 2))
+    swaps, trails = database.swaps, []
+    for target, is_rollback in ((b, False), (c, False), (b, True), ("base", True)):
+        swap = swaps.begin(swaps.trail(), target, is_rollback, "ann", None)
+        with pytest.raises(SwapRunningError):
+            swaps.begin(swaps.trail(), c, False, "bob", None)
+        swaps.start_rolling(swaps.claim(swap, "one"), False, [])
+        with pytest.raises(OvertakenError):
+            swaps.claim(swap, "two")
+        swaps.end_turn(swaps.get(swap.number), "one", 0.5)
+        trails.append(swaps.trail()[1:])
+    assert trails == [[b], [b, c], [b], []]
+
+
+def test_a_reset_returns_to_the_base_model_on_the_record(database):
+    b, swaps = database.checkpoints.add(checkpoint(1, BASE_HASH, []), "ann").id, database.swaps
+    swaps.end_turn(swaps.begin(["base"], b, False, "ann", None), "one", 0)
+    swaps.reset()
+    assert swaps.trail()[-1] == database.replicas.report(member("one"), 5).checkpoint == "base"
+    assert database.history.newest()[-2].details["override"] == "--reset-checkpoint"
+
+
+def test_erasures_are_inherited_until_an_audit_fails():
+    first = checkpoint(1, BASE_HASH, ["ada"], [False], [True])
+    second = checkpoint(2, first.manifest.weights_sha256, ["bo"], [True, "bo"])
+    revived = checkpoint(3, second.manifest.weights_sha256, ["cy"], [False, "ada"], [True, "cy"])
+    half = checkpoint(4, "f" * 64, ["di", "ed"], [True, "di"])
+    _, *found = describe({one.id: one for one in (revived, second, first, half)}).values()
+    assert [(one.parent, one.audited, one.erased) for one in found] == [
+        (second.id, False, ["bo", "cy"]),
+        (first.id, True, ["ada", "bo"]),
+        ("base", True, ["ada"]),
+        (None, False, ["di"]),
+    ]
+
+
+def test_replicas_that_start_together_migrate_once(url, tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        # Alembic keeps its context in globals, so the second waits in PostgreSQL as another process would.
+        holder = sa.create_engine(url.replace("postgresql", "postgresql+psycopg", 1)).connect()
+        holder.execute(sa.select(sa.func.pg_advisory_xact_lock(0x4C455448)))
+        opening = pool.submit(Database, tmp_path, url)
+        time.sleep(0.5)
+        assert not opening.done()
+        holder.close()
+        assert opening.result().load() == (0, [])
+
+
+def test_a_swap_is_committed_by_the_last_replica_with_a_lease(url, tmp_path):
+    database = Database(tmp_path, url)
+    b, swaps = database.checkpoints.add(checkpoint(1, BASE_HASH, []), "ann").id, database.swaps
+    swap = swaps.begin(["base"], b, False, "ann", None)
+    for name, holding, lease in (("one", b, 60), ("two", "base", 60), ("dead", "base", 0)):
+        state = database.replicas.report(member(name, holding), lease)
+    assert [one.id for one in state.members] == ["one", "two"]
+    swaps.end_turn(swap, "one", 0)
+    assert swaps.trail() == ["base"]
+    database.replicas.report(member("two", b), 60)
+    swaps.end_turn(swap, "two", 0)
+    assert swaps.trail() == ["base", b] and database.history.newest()[-1].details["replicas"] == ["one", "two"]
+
+
+def test_a_bad_address_is_explained_without_its_password(postgres, tmp_path):
+    for wrong in (postgres.url.replace("lethegate@", "nobody:hunter2@"), "mysql://a:hunter2@/c", "hunter2"):
+        with pytest.raises(StateError, match=r"Cannot open|takes a URL") as refused:
+            Database(tmp_path, wrong)
+        assert "hunter2" not in str(refused.value)
