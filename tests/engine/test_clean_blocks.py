@@ -1,8 +1,10 @@
 import random
 
+import pytest
 import torch
 
 from lethegate.engine.clean_blocks import CleanBlocks
+from lethegate.server.cpu_defaults import CPU_DEFAULTS
 from sae_gate.span import window_maxima
 
 
@@ -19,6 +21,16 @@ def test_replaying_from_any_allowed_hit_gives_the_same_windows_past_the_clean_te
         replayed = window_maxima(activations[hit:], span, first_position=hit)
         whole = window_maxima(activations, span)[hit:]
         assert torch.equal(replayed[clean - hit :], whole[clean - hit :]) and (replayed <= whole).all()
+
+
+@pytest.mark.parametrize(("block", "most"), [(16, 48), (CPU_DEFAULTS["block_size"], 32)], ids=["GPU", "CPU"])
+def test_a_hit_recomputes_at_most_48_more_tokens_than_stock(block, most):
+    hashes, extra = list(range(600 // block)), set()
+    for shared in range(600):
+        blocks = CleanBlocks(block, 32, 1000)
+        blocks.mark(hashes, shared)
+        extra.add((shared // block - blocks.longest_hit(hashes) // block) * block)
+    assert max(extra) == most
 
 
 def test_old_marks_are_forgotten_and_clear_forgets_all():

@@ -66,9 +66,18 @@ def _uncovered(config: Any) -> Iterator[str]:
         "--worker-cls": not parallel.worker_cls.startswith("vllm."),
         "--scheduler-cls": config.scheduler_config.scheduler_cls,
         "--skip-tokenizer-init": model.skip_tokenizer_init,
+        "FP8 weights": _has_fp8_weights(model),
         "a pooling model": model.runner_type != "generate",
         "an encoder-decoder model": model.is_encoder_decoder,
         "a diffusion model": model.is_diffusion,
         "a hybrid or attention-free (Mamba) model": model.is_hybrid or model.is_attention_free,
     }
     return (option for option, present in checks.items() if present)
+
+
+def _has_fp8_weights(model: Any) -> bool:
+    stored = model.model_arch_config.quantization_config or {}
+    groups = [group.get("weights") or {} for group in stored.get("config_groups", {}).values()]  # compressed-tensors
+    kinds = [(group.get("type"), group.get("num_bits")) for group in groups]
+    names = f"{model.quantization} {model.quantization_config} {stored.get('quant_algo')}".lower()
+    return "fp8" in names or "float8" in names or ("float", 8) in kinds
