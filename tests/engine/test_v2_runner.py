@@ -13,6 +13,7 @@ from vllm.v1.core.sched.output import NewRequestData, SchedulerOutput
 from vllm.v1.worker.gpu.input_batch import InputBatch, InputBuffers
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext
 from vllm.v1.worker.gpu.sample.logits_processor.loader import _load_v2_logitsprocs
+from vllm.v1.worker.gpu.sample.sampler import Sampler
 
 from lethegate.engine import tap
 from lethegate.engine.gate import Gate, Trace
@@ -41,6 +42,8 @@ class Bench:
         self.device = torch.device("cpu")
         self.input_buffers = InputBuffers(4, 16, self.device)
         self.req_states = SimpleNamespace(req_id_to_index={})
+        self.sampler = Sampler.__new__(Sampler)  # its constructor needs a GPU
+        self.sampler.needs_logits_processing = np.zeros(4, dtype=bool)
         self.adapter = V2Adapter(self)
         self.gate = Gate(SETTINGS, self.adapter.step, WIDTH)
         self.adapter.connect(self.gate)
@@ -101,6 +104,15 @@ def test_state_follows_the_request_when_rows_are_reordered():
     bench = Bench()
     assert bench.step(("a", 3, 0, [OTHER, FIRST]), ("b", 0, 0, [OTHER, OTHER])) == ({}, [OTHER, OTHER])
     assert bench.step(("b", 0, 2, [LAST]), ("a", 3, 2, [LAST])) == ({"a": Stop("key", 2)}, [OTHER, END_OF_TEXT])
+
+
+def test_greedy_batches_are_masked_without_a_float32_copy():
+    bench = Bench()
+    assert not bench.processor.add_request(0, SamplingParams(temperature=0))
+    bench.step(("a", 3, 0, [OTHER, FIRST, LAST]), ("b", 0, 0, [OTHER]))
+    logits = torch.arange(float(WIDTH)).repeat(2, 1).bfloat16()
+    assert bench.sampler.apply_sampling_params(logits, None, None, np.array([3, 0]), *[None] * 4) is logits
+    assert logits.argmax(1).tolist() == [END_OF_TEXT, OTHER]
 
 
 def test_a_slots_next_request_starts_clean():

@@ -32,7 +32,8 @@ if __name__ == "__main__":
     for name in ("stage", "encode", "fold", "judge", "mask"):
         setattr(kernels, name, Compiler(getattr(kernels, name), GPUTarget("cuda", int(sys.argv[1]), 32)))
     buffers = loaded(random_policy(1536, 9, 1), 32, dtype=torch.bfloat16)
-    fused.mask(torch.zeros(2, 50), buffers, 2)
+    for dtype in (torch.float32, torch.bfloat16):
+        fused.mask(torch.zeros(2, 50, dtype=dtype), buffers, 2)
     path = fused.Fused(buffers, 1024)
     for tokens in (1, 256, 1000):
         hidden, step = batch([(0, 0, tokens)], [random_text(tokens, 1536, 0)])

@@ -32,6 +32,6 @@ class CudaGate(Gate):
             self._forked = False
             torch.cuda.current_stream().wait_stream(self._side)
 
-    def mask(self, logits: Tensor, end_token: int) -> Tensor:
-        fused.mask(logits, self.buffers, end_token)
+    def mask(self, logits: Tensor) -> Tensor:
+        fused.mask(logits, self.buffers, self._end_token)
         return logits

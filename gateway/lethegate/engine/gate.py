@@ -43,7 +43,7 @@ class Gate:
 
     def __init__(self, settings: TapSettings, step: Step, width: int) -> None:
         device = step.slots.device
-        self.step = step
+        self.step, self._end_token = step, settings.end_tokens[0]
         self.is_aria = settings.gate == "aria"
         self.buffers = Buffers(
             width=width,
@@ -104,8 +104,8 @@ class Gate:
     def join(self) -> None:
         """Wait for `score`, which is only needed where it runs beside the model."""
 
-    def mask(self, logits: Tensor, end_token: int) -> Tensor:
-        twin.mask(logits, self.buffers, end_token)
+    def mask(self, logits: Tensor) -> Tensor:
+        twin.mask(logits, self.buffers, self._end_token)
         return logits
 
     def end(self) -> Callable[[], Verdict] | None:

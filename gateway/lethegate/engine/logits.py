@@ -9,13 +9,12 @@ from torch import Tensor
 from vllm.v1.sample.logits_processor import LogitsProcessor as V1LogitsProcessor
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor as V2LogitsProcessor
 
-from lethegate.engine.messages import TapSettings
 from lethegate.engine.tap import current_gate
 
 
 class V1Processor(V1LogitsProcessor):
     def __init__(self, vllm_config: Any, device: Any, is_pin_memory: bool) -> None:
-        self._end_token = TapSettings.read(vllm_config).end_tokens[0]
+        """The gate holds all state."""
 
     def is_argmax_invariant(self) -> bool:
         return False
@@ -24,12 +23,13 @@ class V1Processor(V1LogitsProcessor):
         """Verdicts are written in the step's own row order, so there is nothing to move."""
 
     def apply(self, logits: Tensor) -> Tensor:
-        return current_gate().mask(logits, self._end_token)
+        return current_gate().mask(logits)
 
 
 class V2Processor(V2LogitsProcessor):
-    def __init__(self, vllm_config: Any, req_states: Any) -> None:
-        self._end_token = TapSettings.read(vllm_config).end_tokens[0]
+    def add_request(self, req_idx: int, sampling_params: Any) -> bool:
+        """True would cost every batch a float32 copy of its logits. `V2Adapter` masks the batches that skip `apply`."""
+        return False
 
     def apply(self, logits: Tensor, ctx: Any) -> Tensor:
-        return current_gate().mask(logits, self._end_token)
+        return current_gate().mask(logits)

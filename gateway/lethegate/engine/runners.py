@@ -57,6 +57,16 @@ class V2Adapter(RunnerAdapter):
             return inputs
 
         self._runner.prepare_inputs = prepare_and_begin
+        self._mask_unprocessed_logits(gate)
+
+    def _mask_unprocessed_logits(self, gate: Gate) -> None:
+        process: Callable[..., Tensor] = self._runner.sampler.apply_sampling_params
+
+        def process_or_mask(logits: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            processed = process(logits, *args, **kwargs)
+            return gate.mask(logits) if processed is logits else processed
+
+        self._runner.sampler.apply_sampling_params = process_or_mask
 
 
 class V1Adapter(RunnerAdapter):

@@ -21,7 +21,7 @@ class GatedWorker(SwapsWeights, Worker):
         super().load_model(*args, **kwargs)
         settings = TapSettings.read(self.vllm_config)
         self._adapter = (V2Adapter if self.use_v2_model_runner else V1Adapter)(self.model_runner)
-        self._gate = _gate_class(self.device, settings)(
+        self._gate = gate_class(self.device, settings)(
             settings, self._adapter.step, self.model_config.get_hidden_size()
         )
         self._adapter.connect(self._gate)
@@ -71,7 +71,7 @@ class _PendingOutput(AsyncModelRunnerOutput):
         return output
 
 
-def _gate_class(device: torch.device, settings: TapSettings) -> type[Gate]:
+def gate_class(device: torch.device, settings: TapSettings) -> type[Gate]:
     if settings.gate == "aria":
         return Gate
     if device.type == "cpu":

@@ -41,15 +41,12 @@ class Choices:
 
     def screen(self, output: Any, terms: Terms) -> list[Any]:
         """What may go to the client now. Raises PromptTrigger or GateFaultError."""
-        released = [
-            cleared
-            for piece in output.outputs
-            if piece.index in self.open
-            for cleared in self._screen_piece(output, piece, terms)
-        ]
+        released = []
+        for piece in output.outputs:
+            if piece.index in self.open:
+                released += self._screen_piece(output, piece, terms)
         if self._streaming:
-            held = (self._hold_backs[index].held_tokens for index in self.open & self._hold_backs.keys())
-            self._call.held_back_tokens = max([self._call.held_back_tokens or 0, *held])
+            self._call.held_back_tokens = self._call.held_back_tokens or 0
         elif released:
             released = [_with_pieces(released[0], [cleared.outputs[0] for cleared in released])]
         for cleared in released:
@@ -79,12 +76,15 @@ class Choices:
             if not terms.matcher and not self._extra_tokens:
                 return [own]
             hold_back = self._hold_backs[piece.index] = self._new_hold_back()
-        matched = hold_back.add(own, piece.token_ids, terms, final)
-        self._call.triggers.update(matched)
-        for trigger in matched:
-            if trigger.mode == "block":
-                return self._refuse(output, piece, trigger.detector, "term")
-        return hold_back.release(final)
+        if matched := hold_back.add(own, piece.token_ids, terms, final):
+            self._call.triggers.update(matched)
+            for trigger in matched:
+                if trigger.mode == "block":
+                    return self._refuse(output, piece, trigger.detector, "term")
+        released = hold_back.release(final)
+        if hold_back.held_tokens > (self._call.held_back_tokens or 0):
+            self._call.held_back_tokens = hold_back.held_tokens
+        return released
 
     def _refuse(self, output: Any, piece: Any, detector: str, cause: Cause) -> list[Any]:
         self.open.discard(piece.index)

@@ -32,7 +32,8 @@ class HoldBack(Generic[Piece]):
         self._characters += len(text)
         self._tokens += len(tokens)
         self._held.append((piece, self._characters, self._tokens))
-        return [terms.triggers[label] for label in self._stream.feed(terms.matcher, text, final)]
+        labels = self._stream.feed(terms.matcher, text, final)
+        return [terms.triggers[label] for label in labels] if labels else []
 
     def release(self, final: bool) -> list[Piece]:
         characters, tokens = self._characters - self._stream.undecided, self._tokens - self._extra_tokens
