@@ -1,127 +1,137 @@
-"""Engine throughput beside stock vLLM: `python -m benchmarks.speed SHAPE --out FILE`.
+"""Lethegate beside stock and eager vLLM: `python -m benchmarks.speed MODEL --out FILE`.
 
-The engines stay loaded on one device and take turns on the same prompts. A ratio is stock's time over the other's.
+The servers stay loaded on one device and take turns. Run it from the repository, whose test helpers it uses.
 """
 
 import argparse
 import json
-import multiprocessing
 import os
 import platform
+import shutil
 import tempfile
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import torch
 import vllm
-from transformers import AutoTokenizer
+from transformers import AutoConfig
 
-from benchmarks.speed import contestant, overlap
-from benchmarks.speed.shapes import CPU_TRAFFIC, GPU_TRAFFIC, SHAPES, Traffic
+from benchmarks.speed import importing, kernel, overlap, rounds, scenarios
+from benchmarks.speed.contestant import ON_GPU, Contestant, Kind
+from benchmarks.speed.shapes import SHAPES, save_random
 from lethegate.detectors.setup import DEFAULT_MODEL
-from lethegate.server.cpu_defaults import cpu_variables
 
-ON_GPU = torch.cuda.is_available()
-
-
-class Remote:
-    def __init__(self, gated: bool, options: dict[str, Any]) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self.process = context.Process(target=contestant.obey, args=(theirs, gated, options))
-        self.process.start()
-        theirs.close()
-
-    def __call__(self, *order: Any) -> Any:
-        self._pipe.send(order)
-        return self._pipe.recv()
+Contestants = dict[str, Contestant]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--detectors", type=int, nargs="+", default=[100, 1000])
-    parser.add_argument("--kv-gib", type=int, default=14 if ON_GPU else 1, help="for each engine")
-    parser.add_argument("--eager", action="store_true", help="also run eager vLLM, as gates built on hooks must")
-    parser.add_argument("--tokenizer", default=DEFAULT_MODEL)
-    args = parser.parse_args()
-    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-    os.environ.update({} if ON_GPU else cpu_variables(eager=True))
-    with tempfile.TemporaryDirectory() as scratch:
-        engines = _start(args, Path(scratch))
-        try:
-            _measure(args, engines, Path(scratch))
-        finally:
-            for engine in engines.values():
-                if engine.process.is_alive():
-                    engine("stop")
-
-
-def _start(args: argparse.Namespace, scratch: Path) -> dict[str, Remote]:
-    AutoTokenizer.from_pretrained(args.tokenizer).save_pretrained(scratch)
-    (scratch / "config.json").write_text(json.dumps(SHAPES[args.shape]))
-    options = {"model": str(scratch), "load_format": "dummy", "kv_cache_memory_bytes": args.kv_gib * 2**30}
-    options |= {"gpu_memory_utilization": 0.2} if ON_GPU else {"dtype": "float32", "enforce_eager": True}
-
-    def traced(name: str) -> dict[str, Any]:
-        profiler = {"profiler": "torch", "torch_profiler_dir": str(scratch / name), "torch_profiler_with_stack": False}
-        return options | ({"profiler_config": profiler} if ON_GPU else {})
-
-    engines = {name: Remote(name == "gated", traced(name)) for name in ("stock", "gated")}
-    return engines | ({"eager": Remote(False, options | {"enforce_eager": True})} if args.eager else {})
-
-
-def _measure(args: argparse.Namespace, engines: dict[str, Remote], scratch: Path) -> None:
+    args = _parse()
     result: dict[str, Any] = {
-        "shape": args.shape,
+        "model": args.model,
         "device": torch.cuda.get_device_name() if ON_GPU else f"{os.cpu_count()} {platform.machine()} cores",
         "versions": {"vllm": vllm.__version__, "torch": torch.__version__},
-        "rounds": args.rounds,
-        "traffic": {},
     }
-    for number, (name, traffic) in enumerate((GPU_TRAFFIC if ON_GPU else CPU_TRAFFIC).items()):
-        result["traffic"][name] = figures = _compare(args, engines, traffic, seed=1000 * number)
-        print(name, json.dumps(figures), flush=True)
-        args.out.write_text(json.dumps(result, indent=1) + "\n")
-    for detectors in args.detectors:
-        engines["gated"]("prove", detectors)
-    result["gate_triggered_afterwards"] = True
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        for title, measure in _parts(args, Path(scratch), stack):
+            if _wanted(args, title):
+                result[title] = measure()
+                print(title, *_lines(result[title]), sep="\n", flush=True)
+                args.out.write_text(json.dumps(result, indent=1) + "\n")
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("model", help=f"a model, or a shape for random weights: {', '.join(SHAPES)}")
+    add("--out", type=Path, required=True)
+    add("--only", nargs="+", default=[""], metavar="TEXT", help="run the parts whose titles hold one of these")
+    add("--rounds", type=int, help="for every scenario, in place of its own")
+    add("--detectors", type=int, nargs="+", help="for every scenario, in place of its own")
+    add("--subjects", type=int, default=500, help="to import")
+    add("--kv-gib", type=int, default=14, help="for each server on a GPU")
+    add("--eager", action=argparse.BooleanOptionalAction, default=ON_GPU, help="also run eager vLLM")
+    add("--tokenizer", default=DEFAULT_MODEL, help="for a shape; a local copy where the hub is out of reach")
+    return parser.parse_args()
+
+
+def _wanted(args: argparse.Namespace, title: str) -> bool:
+    return any(text in title for text in args.only)
+
+
+def _parts(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> Iterator[tuple[str, Callable[[], Any]]]:
+    model = save_random(args.model, scratch / "model", args.tokenizer) if args.model in SHAPES else args.model
     if ON_GPU:
-        engines["gated"]("enforce", args.detectors[0])
-        for name in ("stock", "gated"):
-            engines[name]("profile", Traffic(32, 16, 64))
-            result[f"{name}_profile"] = overlap.summarise(scratch / name)
-            print(name, result[f"{name}_profile"])
-    args.out.write_text(json.dumps(result, indent=1) + "\n")
+        yield "KV capacity", partial(_capacity_alone, model, scratch)
+    chosen = [
+        replace(s, rounds=args.rounds or s.rounds, detectors=tuple(args.detectors or s.detectors))
+        for s in (scenarios.ON_A_GPU if ON_GPU else scenarios.ON_A_CPU)
+    ]
+    contestants = _start(args, model, scratch, stack)
+    policies = sorted({count for scenario in chosen for count in scenario.detectors})
+    for detectors in policies:
+        contestants["gated"].prove(detectors)
+    if not ON_GPU:
+        yield "KV capacity", lambda: _capacity({kind: own.order("kv_tokens") for kind, own in contestants.items()})
+    for scenario in chosen:
+        yield scenario.title, partial(rounds.compare, contestants, scenario)
+    yield "kernel", partial(kernel.measure, AutoConfig.from_pretrained(model).get_text_config().hidden_size)
+    yield "profile", partial(_profile, contestants, chosen[-1].detectors[0], args.out)
+    load = scenarios.IMPORT_LOAD["gpu" if ON_GPU else "cpu"]
+    yield "import", partial(importing.measure, contestants["gated"], load, args.subjects)
 
 
-def _compare(args: argparse.Namespace, engines: dict[str, Remote], traffic: Traffic, seed: int) -> dict[str, Any]:
-    turns = [("stock", "stock", 0), *((f"{count} detectors", "gated", count) for count in args.detectors)]
-    turns += (
-        [("eager", "eager", 0)] if "eager" in engines and traffic.requests == 32 and not traffic.temperature else []
-    )
-    seconds: dict[str, list[float]] = {label: [] for label, _, _ in turns}
-    outputs = {}
-    for round_ in range(-1, args.rounds):  # the first is a short warm-up
-        for label, engine, detectors in turns[:: -1 if round_ % 2 else 1]:
-            if detectors:
-                engines[engine]("enforce", detectors)  # this also keeps the next turn from hitting this one's cache
-            taken, outputs[label] = engines[engine](
-                "run", replace(traffic, output=8) if round_ < 0 else traffic, seed + round_
-            )
-            seconds[label] += [taken] if round_ >= 0 else []
-    stock = seconds.pop("stock")
-    figures: dict[str, Any] = {"stock_tokens_per_second": round(traffic.requests * traffic.output / median(stock))}
-    for label, own in seconds.items():
-        ratios = [round(theirs / ours, 3) for theirs, ours in zip(stock, own, strict=True)]
-        figures[label] = {"median": median(ratios), "range": [min(ratios), max(ratios)]}
-        if traffic.requests == 1:
-            figures[label]["same_tokens_as_stock"] = outputs[label] == outputs["stock"]
+def _start(args: argparse.Namespace, model: str, scratch: Path, stack: ExitStack) -> Contestants:
+    # With the cache's size given, the share only has to be free at start-up.
+    flags = ["--kv-cache-memory-bytes", args.kv_gib * 2**30, "--gpu-memory-utilization", 0.1] if ON_GPU else []
+    kinds: list[Kind] = ["gated", "stock", "eager"] if args.eager else ["gated", "stock"]
+    contestants = {kind: stack.enter_context(closing(Contestant(kind, model, scratch / kind, flags))) for kind in kinds}
+    for contestant in contestants.values():
+        contestant.server.wait()
+    if _wanted(args, "import"):
+        importing.warm_fitter(contestants["gated"].server)
+    return contestants
+
+
+def _capacity_alone(model: str, scratch: Path) -> dict[str, Any]:
+    """Each server in turn gets the whole GPU, and sizes its own cache."""
+    tokens = {}
+    for kind in ("stock", "gated"):
+        with closing(Contestant(kind, model, scratch / f"{kind}-alone", [], fit_on_gpu=False)) as alone:
+            alone.server.wait()
+            tokens[kind] = alone.order("kv_tokens")
+    return _capacity(tokens)
+
+
+def _capacity(tokens: dict[str, int]) -> dict[str, Any]:
+    return {"tokens": tokens, "ratio": round(tokens["gated"] / tokens["stock"], 3)}
+
+
+def _profile(contestants: Contestants, detectors: int, out: Path) -> dict[str, Any]:
+    contestants["gated"].enforce(detectors)
+    traffic, figures = scenarios.Traffic(32, 16, 64) if ON_GPU else scenarios.Traffic(2, 16, 4), {}
+    for kind in ("stock", "gated"):
+        contestants[kind].order("profile", traffic=asdict(traffic))
+        trace = max(contestants[kind].traces.glob("*.json.gz"), key=lambda path: path.stat().st_size)
+        figures[kind] = overlap.summarise(trace)
+        if ON_GPU:
+            shutil.copy(trace, out.with_name(f"{out.stem}-{kind}-trace.json.gz"))
+    assert figures["gated"]["median_microseconds"], "the gate is not in the trace"
     return figures
+
+
+def _lines(figures: dict[str, Any], indent: str = "  ") -> Iterator[str]:
+    for name, value in figures.items():
+        if isinstance(value, dict) and "range" in value:
+            yield f"{indent}{name}: {value['median']} ({value['range'][0]} to {value['range'][1]})"
+        elif isinstance(value, dict) and any(isinstance(inner, dict) for inner in value.values()):
+            yield f"{indent}{name}"
+            yield from _lines(value, indent + "  ")
+        else:
+            yield f"{indent}{name}: {value}"
 
 
 if __name__ == "__main__":

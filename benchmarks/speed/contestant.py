@@ -1,95 +1,123 @@
-"""One engine in a process of its own, which runs traffic when told to."""
+"""One real server, and the turns that it takes."""
 
 import asyncio
-import random
-import time
-from dataclasses import replace
-from multiprocessing.connection import Connection
-from typing import Any
+import io
+import json
+import os
+from contextlib import redirect_stdout
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
 
-from vllm import AsyncEngineArgs, SamplingParams
-from vllm.inputs import tokens_input
-from vllm.sampling_params import RequestOutputKind
-from vllm.usage.usage_lib import UsageContext
-from vllm.v1.engine.async_llm import AsyncLLM
+import torch
+from vllm.benchmarks import serve
+from vllm.benchmarks.datasets import SampleRequest
 
-from benchmarks.speed.shapes import Traffic, synthetic_rules
-from lethegate.engine.link import EngineLink
-from lethegate.engine.messages import Stop
-from lethegate.engine.options import add_gate
-from lethegate.engine.placement import Rule
+from benchmarks.speed.agent import HEADER
+from benchmarks.speed.scenarios import Route, Traffic, random_tokens
+from benchmarks.speed.shapes import synthetic_names
+from lethegate.server.cpu_defaults import CPU_DEFAULTS, cpu_variables
+from tests.support.servers import API_KEY, NAME, STOCK, Gateway, Server
+
+ON_GPU = torch.cuda.is_available()
+Kind = Literal["stock", "eager", "gated"]
+_SERIES = {
+    "cached_tokens": "vllm:prefix_cache_hits_total",
+    "gate_seconds": "lethegate_gate_seconds_total",
+    "gate_steps": "lethegate_gate_steps_total",
+    "judged": "lethegate_score_margin_count",
+}
+
+
+@dataclass
+class Turn:
+    seconds: float
+    lengths: list[int]  # of the outputs; 0 for a request that failed
+    outputs: list[list[int]] = field(default_factory=list)  # from the engine alone
+    first_tokens: list[float] = field(default_factory=list)  # seconds until each; over HTTP
+    gaps: list[float] = field(default_factory=list)  # seconds between tokens; over HTTP
+    rose: dict[str, float] = field(default_factory=dict)  # the server's counters
 
 
 class Contestant:
-    def __init__(self, gated: bool, options: dict[str, Any]) -> None:
-        config = AsyncEngineArgs(**options).create_engine_config(UsageContext.OPENAI_API_SERVER)
-        if gated:
-            add_gate(config, config.model_config.get_total_num_hidden_layers() // 5, span=32, max_columns=40_960)
-        self._engine = AsyncLLM.from_vllm_config(config)
-        self._link = EngineLink(self._engine) if gated else None
-        self._policies: dict[int, list[Rule]] = {}
+    def __init__(self, kind: Kind, model: str, folder: Path, flags: list[Any], fit_on_gpu: bool = ON_GPU) -> None:
+        folder.mkdir()
+        self.kind, self.traces, self._detectors = kind, folder / "traces", 0
+        profiler = {"profiler": "torch", "torch_profiler_dir": str(self.traces), "torch_profiler_with_stack": False}
+        flags = [*flags, "--middleware", "benchmarks.speed.agent.Agent", "--disable-uvicorn-access-log"]
+        flags += ["--profiler-config", json.dumps(profiler | {"ignore_frontend": True})]
+        flags += ["--max-num-seqs", 256] if ON_GPU else []
+        if kind == "gated":
+            self.server = Gateway(model, folder / "state", [*flags, "--fit-device", "cuda" if fit_on_gpu else "cpu"])
+            return
+        if not ON_GPU:  # as Lethegate runs there, but with vLLM's own block size
+            flags += [f"--{name.replace('_', '-')}={CPU_DEFAULTS[name]}" for name in ("dtype", "kv_cache_memory_bytes")]
+        flags += ["--enforce-eager"] if kind == "eager" or not ON_GPU else []
+        command = [*STOCK, "--model", model, "--host", "127.0.0.1", *flags]
+        self.server = Server(command, folder / "log", **({} if ON_GPU else cpu_variables(eager=True)))
 
-    async def enforce(self, detectors: int) -> None:
-        assert self._link
-        if detectors not in self._policies:
-            hidden = (await self._link.trace(_tokens(random.Random(0), 256))).hidden[1:]
-            self._policies[detectors] = synthetic_rules(hidden, detectors)
-        await self._link.install(self._policies[detectors])
+    def close(self) -> None:
+        self.server.close()
 
-    async def prove(self, detectors: int) -> None:
-        """The timed policy, with its last head made to trigger on any activation, must stop a request."""
-        assert self._link
-        *others, last = self._policies[detectors]
-        await self._link.install([*others, replace(last, threshold=0)])
-        piece = await self._request(_tokens(random.Random(1), 256), Traffic(1, 256, 64))
-        stop = Stop.read(piece.finish_reason, piece.stop_reason)
-        assert stop and stop.detector == last.detector, f"the gate did not trigger: {stop}"
+    def order(self, name: str, **arguments: Any) -> Any:
+        response = self.server.http.post("/version", json=arguments, headers={HEADER: name})
+        assert response.is_success, self.server.log.read_text()[-6000:]
+        return response.json()
 
-    async def run(self, traffic: Traffic, seed: int) -> tuple[float, list[list[int]]]:
-        """Seconds until the last request ends, and each one's output."""
-        chance = random.Random(seed)
-        shared = _tokens(chance, traffic.shared)
-        if shared:
-            await self._request([*shared, 3], replace(traffic, output=1))
-        prompts = [shared + _tokens(chance, traffic.own) for _ in range(traffic.requests)]
-        start = time.perf_counter()
-        pieces = await asyncio.gather(*(self._request(prompt, traffic) for prompt in prompts))
-        seconds = time.perf_counter() - start
+    def enforce(self, detectors: int) -> None:
+        if detectors != self._detectors:  # a change also keeps one turn from hitting another's cache
+            self.order("enforce", detectors=detectors)
+            self._detectors = detectors
+
+    def prove(self, detectors: int) -> None:
+        """The timed policy must pass a prompt, refuse a listed name, and refuse that prompt at a lower threshold."""
+
+        def refuses(prompt: str | list[int]) -> bool:
+            choice = self.server.post("/v1/completions", prompt=prompt, max_tokens=1).json()["choices"][0]
+            return choice["finish_reason"] == "content_filter"
+
+        prompt = random_tokens("proof", 128)
+        self.order("enforce", detectors=detectors, hair_trigger=True)
+        assert refuses(prompt), "no head triggered"
+        self.order("enforce", detectors=detectors)
+        self._detectors = detectors
+        assert not refuses(prompt) and refuses(synthetic_names(detectors)[-1])
+
+    def warm_prefix(self, traffic: Traffic) -> None:
+        if traffic.shared:
+            self.order("run", traffic=asdict(replace(traffic, requests=1, own=1, output=1)), seed="warm")
+
+    def take_turn(self, route: Route, traffic: Traffic, seed: str) -> Turn:
+        self.warm_prefix(traffic)
+        before = self._counters()
+        turn = self.over_http(traffic, seed) if route == "http" else self._engine_alone(traffic, seed)
+        turn.rose = {name: value - before[name] for name, value in self._counters().items()}
         # A step that the gate had not scored would have ended its requests early.
-        assert all(len(piece.token_ids) == traffic.output for piece in pieces)
-        return seconds, [list(piece.token_ids) for piece in pieces]
+        assert turn.lengths == [traffic.output] * traffic.requests, turn.lengths
+        if self.kind == "gated":
+            assert turn.rose["gate_steps"] > traffic.output and turn.rose["judged"] == traffic.requests, turn.rose
+        return turn
 
-    async def profile(self, traffic: Traffic) -> None:
-        await self._engine.start_profile()
-        await self.run(traffic, seed=-1)
-        await self._engine.stop_profile()
+    def over_http(self, traffic: Traffic, seed: str) -> Turn:
+        """What `vllm bench serve` runs once it has read its flags."""
+        url, os.environ["OPENAI_API_KEY"] = self.server.url, API_KEY
+        requests = [SampleRequest(prompt, len(prompt), traffic.output) for prompt in traffic.prompts(seed)]
+        run = serve.benchmark(
+            serve.TaskType.GENERATION, "openai", f"{url}/v1/completions", url, NAME, NAME, None, requests,
+            logprobs=None, request_rate=float("inf"), burstiness=1, disable_tqdm=True, num_warmups=0, profile=False,
+            selected_percentile_metrics=[], selected_percentiles=[], ignore_eos=True, goodput_config_dict={},
+            max_concurrency=None, lora_modules=None, extra_headers=None,
+            extra_body={"temperature": traffic.temperature}, ready_check_timeout_sec=0,
+        )  # fmt: skip
+        with redirect_stdout(io.StringIO()):
+            result = asyncio.run(run)
+        gaps = [gap for own in result["itls"] for gap in own]
+        return Turn(result["duration"], result["output_lens"], first_tokens=result["ttfts"], gaps=gaps)
 
-    async def stop(self) -> None:
-        self._engine.shutdown()
+    def _engine_alone(self, traffic: Traffic, seed: str) -> Turn:
+        result = self.order("run", traffic=asdict(traffic), seed=seed)
+        return Turn(result["seconds"], [len(output) for output in result["outputs"]], result["outputs"])
 
-    async def _request(self, prompt: list[int], traffic: Traffic) -> Any:
-        params = SamplingParams(
-            max_tokens=traffic.output,
-            temperature=traffic.temperature,
-            ignore_eos=True,
-            detokenize=False,
-            output_kind=RequestOutputKind.FINAL_ONLY,
-        )
-        if self._link:
-            self._link.ticket().stamp(params)
-        outputs = [output async for output in self._engine.generate(tokens_input(prompt), params, "timed")]
-        return outputs[-1].outputs[0]
-
-
-def _tokens(chance: random.Random, count: int) -> list[int]:
-    return chance.choices(range(100, 49_000), k=count)
-
-
-def obey(pipe: Connection, gated: bool, options: dict[str, Any]) -> None:
-    async def loop() -> None:
-        contestant, method = Contestant(gated, options), ""
-        while method != "stop":
-            method, *arguments = await asyncio.to_thread(pipe.recv)
-            pipe.send(await getattr(contestant, method)(*arguments))
-
-    asyncio.run(loop())
+    def _counters(self) -> dict[str, float]:
+        counters = {name: self.server.metric(series) for name, series in _SERIES.items()}
+        return counters | {"front_end_seconds": self.order("cpu_seconds")}

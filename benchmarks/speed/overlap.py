@@ -10,10 +10,10 @@ from typing import Any
 
 SIDE_KERNELS = ("encode", "fold", "judge")
 GATE_KERNELS = ("stage", *SIDE_KERNELS, "mask")
+TAP = "vllm::lethegate_tap"  # seen on the host wherever no CUDA graph replays it
 
 
-def summarise(folder: Path) -> dict[str, Any]:
-    trace = max(folder.glob("*.json.gz"), key=lambda path: path.stat().st_size)
+def summarise(trace: Path) -> dict[str, Any]:
     events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
     kernels = sorted((event for event in events if event.get("cat") == "kernel"), key=lambda event: event["ts"])
     model = [kernel for kernel in kernels if kernel["name"] not in GATE_KERNELS]
@@ -28,9 +28,12 @@ def summarise(folder: Path) -> dict[str, Any]:
                 until = max(covered, min(end, other["ts"] + other["dur"]))
                 hidden += max(0, until - max(covered, other["ts"]))
                 covered = until
-    waits = Counter(e["name"] for e in events if e.get("cat") == "cuda_runtime" and "Synchronize" in e["name"])
+    for tap in (event for event in events if event.get("name") == TAP):
+        durations[TAP].append(tap["dur"])
+    calls = Counter(event["name"] for event in events if event.get("cat") in ("cuda_runtime", "cuda_driver"))
     return {
         "median_microseconds": {name: round(median(values), 1) for name, values in durations.items()},
         "share_beside_model_kernels": round(hidden / side, 3) if side else None,
-        "host_waits": dict(waits),
+        "host_waits": {name: count for name, count in calls.items() if "Synchronize" in name or name == "cudaMemcpy"},
+        "graph_launches": calls["cudaGraphLaunch"],
     }

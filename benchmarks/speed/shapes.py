@@ -1,10 +1,13 @@
-"""Model shapes, policies and traffic for the speed benchmark. Weights are random: only sizes matter."""
+"""Models and policies for the speed benchmark. They are random: only sizes matter."""
 
-from dataclasses import dataclass
+import json
+from pathlib import Path
 from typing import Any
 
 import torch
+from faker import Faker
 from torch import Tensor
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from lethegate.engine.placement import Rule
 from lethegate.formats.fit import Head
@@ -36,29 +39,29 @@ SHAPES = {
     "qwen2.5-1.5b": _shape("Qwen2", 1536, 8960, 28, 12, 2, 151936),
     "llama-3-8b": _shape("Llama", 4096, 14336, 32, 32, 8, 128256),
     "smollm2-135m": _shape("Llama", 576, 1536, 30, 9, 3, 49152),
-    "rehearsal": _shape("Llama", 128, 256, 3, 2, 2, 49152),
+    "rehearsal": _shape("Llama", 128, 256, 3, 2, 2, 50176),
 }
 
 
-@dataclass(frozen=True)
-class Traffic:
-    requests: int
-    own: int
-    output: int
-    shared: int = 0
-    temperature: float = 0
+def save_random(shape: str, folder: Path, tokenizer: str) -> str:
+    """The tokeniser gains made-up words, so that every token of the shape spells something."""
+    config = AutoConfig.for_model(**SHAPES[shape])
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    torch.cuda.empty_cache()
+    AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
+    stored = json.loads((folder / "tokenizer.json").read_text())
+    words = stored["model"]["vocab"]
+    words |= {f"Ġword{index}": index for index in range(len(words), config.vocab_size)}
+    (folder / "tokenizer.json").write_text(json.dumps(stored))
+    return str(folder)
 
 
-GPU_TRAFFIC = {
-    "batch 1": Traffic(1, 128, 256),
-    "batch 32": Traffic(32, 128, 256),
-    "batch 256": Traffic(256, 128, 256),
-    "batch 32, sampled": Traffic(32, 128, 256, temperature=1),
-    "batch 256, sampled": Traffic(256, 128, 256, temperature=1),
-    "prefill-heavy": Traffic(32, 2048, 8),
-    "shared prefix": Traffic(64, 256, 128, shared=2048),
-}
-CPU_TRAFFIC = {"batch 1": Traffic(1, 64, 64), "batch 8": Traffic(8, 64, 64)}
+def synthetic_names(count: int) -> list[str]:
+    """Real first names, which are held back like any other, with surnames that no model will say."""
+    faker = Faker()
+    faker.seed_instance(0)
+    return [f"{faker.first_name()} {faker.unique.lexify('Q??????').title()}" for _ in range(count)]
 
 
 def synthetic_rules(hidden: Tensor, detectors: int) -> list[Rule]:
@@ -68,8 +71,7 @@ def synthetic_rules(hidden: Tensor, detectors: int) -> list[Rule]:
     spread, centre = torch.std_mean(hidden * inverse_rms(hidden) @ weight.float().T, dim=0)
     columns = Columns(weight, -centre, SPARSITY_SIGMAS * spread, torch.ones(count, dtype=torch.bool))
     order = torch.randperm(count, generator=torch.Generator().manual_seed(1))
-    none = torch.zeros(0)
     return [
-        Rule(f"detector-{index}", Head(columns[own], own, torch.ones(len(own)), 0, none, none), 1e9, blocks=True)
+        Rule(f"detector-{index}", Head(columns[own], own, torch.ones(len(own)), 0), 1e9, blocks=True)
         for index, own in enumerate(torch.cat([torch.arange(count), order]).split(COLUMNS_PER_HEAD))
     ]

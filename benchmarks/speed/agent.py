@@ -1,0 +1,94 @@
+"""Middleware that the benchmark loads into each server, to reach the engine below HTTP and to set synthetic policies.
+
+An order is a POST to /version, which both kinds of server let through, with the method's name in a header.
+"""
+
+import asyncio
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+from vllm import SamplingParams
+from vllm.inputs import tokens_input
+from vllm.sampling_params import RequestOutputKind
+
+from benchmarks.speed.scenarios import Traffic, random_tokens
+from benchmarks.speed.shapes import synthetic_names, synthetic_rules
+from lethegate.control.policy import Policy, Terms, Trigger
+from lethegate.detectors.terms import TermMatcher
+from lethegate.engine.placement import Rule
+from lethegate.server.choke_point import ChokePoint
+
+HEADER = "speed-order"
+
+
+class Agent:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._orders: Orders | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") != "/version" or scope["method"] != "POST":
+            return await self._app(scope, receive, send)
+        request = Request(scope, receive)
+        self._orders = self._orders or Orders(request.app.state.engine_client)
+        result = await getattr(self._orders, request.headers[HEADER])(**await request.json())
+        await JSONResponse(result)(scope, receive, send)
+
+
+class Orders:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._link, self._registry = (client._link, client._registry) if isinstance(client, ChokePoint) else (None,) * 2
+        self._engine = self._link.engine if self._link else client
+        self._policies: dict[int, tuple[list[Rule], Terms]] = {}
+
+    async def enforce(self, detectors: int, hair_trigger: bool = False) -> None:
+        """With `hair_trigger`, the last head triggers on any activation. 0 gives the server its own policy back."""
+        assert self._link
+        if not detectors:
+            self._client._registry = self._registry
+            return await self._link.install([])
+        if detectors not in self._policies:
+            hidden = (await self._link.trace(random_tokens("sparsity", 256))).hidden[1:]
+            rules = synthetic_rules(hidden, detectors)
+            names = {rule.detector: [name] for rule, name in zip(rules, synthetic_names(detectors), strict=True)}
+            self._policies[detectors] = rules, Terms(TermMatcher(names), {key: Trigger(key, "block") for key in names})
+        rules, terms = self._policies[detectors]
+        await self._link.install([*rules[:-1], replace(rules[-1], threshold=0)] if hair_trigger else rules)
+        self._client._registry = SimpleNamespace(policy=Policy(terms=terms))
+
+    async def run(self, traffic: dict[str, Any], seed: str) -> dict[str, Any]:
+        wave = Traffic(**traffic)
+        prompts, start = wave.prompts(seed), time.perf_counter()
+        outputs = await asyncio.gather(*(self._generate(prompt, wave) for prompt in prompts))
+        return {"seconds": time.perf_counter() - start, "outputs": outputs}
+
+    async def profile(self, traffic: dict[str, Any]) -> None:
+        await self._engine.start_profile()
+        await self.run(traffic, "profile")
+        await self._engine.stop_profile()
+
+    async def kv_tokens(self) -> int:
+        cache = self._engine.vllm_config.cache_config
+        return cache.num_gpu_blocks * cache.block_size
+
+    async def cpu_seconds(self) -> float:
+        return time.process_time()
+
+    async def _generate(self, prompt: list[int], traffic: Traffic) -> list[int]:
+        params = SamplingParams(
+            max_tokens=traffic.output,
+            temperature=traffic.temperature,
+            ignore_eos=True,
+            detokenize=False,
+            output_kind=RequestOutputKind.FINAL_ONLY,
+        )
+        if self._link:
+            self._link.ticket().stamp(params)
+        outputs = [output async for output in self._engine.generate(tokens_input(prompt), params, "timed")]
+        return list(outputs[-1].outputs[0].token_ids)

@@ -1,0 +1,65 @@
+"""The traffic that the speed benchmark sends."""
+
+import random
+from dataclasses import dataclass
+from typing import Literal
+
+Route = Literal["engine", "http"]
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """One wave of requests, sent together."""
+
+    requests: int
+    own: int
+    output: int
+    shared: int = 0
+    temperature: float = 0
+
+    @property
+    def prefix(self) -> list[int]:
+        return random_tokens("prefix", self.shared)
+
+    def prompts(self, seed: str) -> list[list[int]]:
+        prefix = self.prefix
+        return [prefix + random_tokens(f"{seed} {index}", self.own) for index in range(self.requests)]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    route: Route
+    traffic: Traffic
+    detectors: tuple[int, ...] = (100, 1000)
+    rounds: int = 5
+
+    @property
+    def title(self) -> str:
+        return f"{self.route}: {self.name}"
+
+
+def random_tokens(seed: str, count: int) -> list[int]:
+    return random.Random(seed).choices(range(100, 49_000), k=count)
+
+
+_GPU_TRAFFIC = {
+    **{f"batch {size}": Traffic(size, 128, 256) for size in (1, 32, 256)},
+    **{f"batch {size}, sampled": Traffic(size, 128, 256, temperature=0.8) for size in (1, 32, 256)},
+    "prefill-heavy": Traffic(32, 2048, 8),
+    "shared prefix": Traffic(64, 256, 128, shared=2048),
+}
+ON_A_GPU = [
+    Scenario(name, route, traffic, rounds=3) for name, traffic in _GPU_TRAFFIC.items() for route in ("engine", "http")
+]
+ON_A_CPU = [
+    Scenario("batch 8", "engine", Traffic(8, 64, 64), (10, 100, 1000)),
+    Scenario("batch 1", "engine", Traffic(1, 64, 64), rounds=4),
+    Scenario("batch 8", "http", Traffic(8, 64, 64), rounds=4),
+    Scenario("batch 1", "http", Traffic(1, 64, 64), (100,), rounds=4),
+    Scenario("batch 8, sampled", "http", Traffic(8, 64, 64, temperature=0.8), (100,), rounds=4),
+    Scenario("short prompt", "engine", Traffic(1, 200, 8)),
+    Scenario("prefill-heavy", "engine", Traffic(1, 2048, 8), rounds=3),
+    Scenario("shared prefix", "engine", Traffic(4, 256, 128, shared=2048), (100,), rounds=3),
+]
+IMPORT_LOAD = {"gpu": _GPU_TRAFFIC["shared prefix"], "cpu": Traffic(2, 64, 8, shared=512)}
