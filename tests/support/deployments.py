@@ -26,6 +26,7 @@ GPU_FLAGS = [
 ]
 TINY_FLAGS = [
     *("--max-model-len", 512, "--max-num-seqs", 8, "--enforce-eager", "--max-columns", 48),
+    *("--kv-cache-memory-bytes", 2**26),
     *("--hold-back", 2, "--refusal", "No comment.", "--refusal-style", "discreet"),
     *("--context-mentions", "remove", "--drain-deadline", 4, "--max-pending-requests", 24),
     # The other servers cover each device's default runner and scheduler.
