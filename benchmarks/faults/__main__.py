@@ -1,0 +1,80 @@
+"""Breaks a fleet under load, on loopback, and fails if it broke a promise: `python -m benchmarks.faults`."""
+
+import argparse
+import json
+import os
+import platform
+import signal
+import tempfile
+import time
+import traceback
+from contextlib import ExitStack
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.faults.cluster import Cluster
+from benchmarks.faults.ledger import MISHANDLED, MOST_GROWTH_MIB, WRONG, Ledger
+from benchmarks.faults.run import Run
+from tests.support.postgres import PROGRAMS
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=10_000, help="that one replica serves while it is measured")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--minutes", type=int, default=45, help="after which the run stops and fails")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder for the servers' logs and state")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="for the totals, as JSON")
+    args = parser.parse_args()
+    if args.requests < 1 or args.minutes < 1:
+        parser.error("--requests and --minutes must be at least 1")
+    if PROGRAMS is None:
+        parser.error("PostgreSQL's initdb was not found")
+    if args.keep and args.keep.exists():
+        parser.error(f"{args.keep} exists already")
+
+    ledger, began = Ledger(), time.monotonic()
+    for number in signal.SIGALRM, signal.SIGTERM:
+        signal.signal(number, _stop)
+    signal.alarm(60 * args.minutes)
+    with ExitStack() as cleanup:
+        folder = args.keep or Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        run = Run(Cluster(folder.resolve(), cleanup), ledger, args.requests, args.seed)
+        try:
+            run.go()
+        except Exception as error:  # the totals so far still help
+            traceback.print_exc()
+            ledger.count(MISHANDLED, f"the run did not end: {error!r:.200}")
+        signal.alarm(0)
+
+    result = {
+        "format": 1,
+        "seed": args.seed,
+        "device": f"{os.cpu_count()} {platform.machine()} cores",
+        "torch": version("torch"),
+        "minutes": round((time.monotonic() - began) / 60, 1),
+        "wrong": {what: ledger.totals[what] for what in WRONG},
+        "seen": {what: count for what, count in sorted(ledger.totals.items()) if what not in WRONG},
+        "memory": {
+            "requests": max(0, run.measured),
+            "growth_mib": round(ledger.growth_mib(), 1) if ledger.memory_mib else None,
+            "limit_mib": MOST_GROWTH_MIB,
+            "samples_mib": [round(sample) for sample in ledger.memory_mib[::10]],
+        },
+        "failed": ledger.failures(),
+    }
+    for what, figure in (result["seen"] | result["wrong"]).items():
+        print(f"{figure:>8,}  {what}")
+    print("Memory grew by {growth_mib} MiB over {requests:,} requests.".format(**result["memory"]))
+    print(f"FAILED: {'; '.join(result['failed'])}" if result["failed"] else "Passed.")
+    if args.out:
+        args.out.write_text(json.dumps(result, indent=1) + "\n")
+    return 1 if result["failed"] else 0
+
+
+def _stop(number: int, _: object) -> None:
+    raise TimeoutError(f"stopped by {signal.Signals(number).name}")
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
