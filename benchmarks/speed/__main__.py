@@ -37,7 +37,7 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         for title, measure in _parts(args, Path(scratch), stack):
-            if _wanted(args, title):
+            if any(text in title for text in args.only):
                 result[title] = measure()
                 print(title, *_lines(result[title]), sep="\n", flush=True)
                 args.out.write_text(json.dumps(result, indent=1) + "\n")
@@ -56,10 +56,6 @@ def _parse() -> argparse.Namespace:
     add("--eager", action=argparse.BooleanOptionalAction, default=ON_GPU, help="also run eager vLLM")
     add("--tokenizer", default=DEFAULT_MODEL, help="for a shape; a local copy where the hub is out of reach")
     return parser.parse_args()
-
-
-def _wanted(args: argparse.Namespace, title: str) -> bool:
-    return any(text in title for text in args.only)
 
 
 def _parts(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> Iterator[tuple[str, Callable[[], Any]]]:
@@ -91,8 +87,9 @@ def _start(args: argparse.Namespace, model: str, scratch: Path, stack: ExitStack
     contestants = {kind: stack.enter_context(closing(Contestant(kind, model, scratch / kind, flags))) for kind in kinds}
     for contestant in contestants.values():
         contestant.server.wait()
-    if _wanted(args, "import"):
-        importing.warm_fitter(contestants["gated"].server)
+    # A new server computes its background for fitting, which must be over before anything is timed.
+    contestants["gated"].server.register("first", names=["Osric Vantongeren"])
+    contestants["gated"].server.detector("DELETE", "first").raise_for_status()
     return contestants
 
 

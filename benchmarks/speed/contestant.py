@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from prometheus_client.parser import text_string_to_metric_families
 from vllm.benchmarks import serve
 from vllm.benchmarks.datasets import SampleRequest
 
@@ -89,9 +90,10 @@ class Contestant:
 
     def take_turn(self, route: Route, traffic: Traffic, seed: str) -> Turn:
         self.warm_prefix(traffic)
-        before = self._counters()
+        before, cpu_before = self._counters(), self.order("cpu_seconds")
         turn = self.over_http(traffic, seed) if route == "http" else self._engine_alone(traffic, seed)
-        turn.rose = {name: value - before[name] for name, value in self._counters().items()}
+        turn.rose = {"front_end_seconds": self.order("cpu_seconds") - cpu_before}
+        turn.rose |= {name: value - before[name] for name, value in self._counters().items()}
         # A step that the gate had not scored would have ended its requests early.
         assert turn.lengths == [traffic.output] * traffic.requests, turn.lengths
         if self.kind == "gated":
@@ -119,5 +121,6 @@ class Contestant:
         return Turn(result["seconds"], [len(output) for output in result["outputs"]], result["outputs"])
 
     def _counters(self) -> dict[str, float]:
-        counters = {name: self.server.metric(series) for name, series in _SERIES.items()}
-        return counters | {"front_end_seconds": self.order("cpu_seconds")}
+        families = text_string_to_metric_families(self.server.http.get("/metrics").text)
+        values = {sample.name: sample.value for family in families for sample in family.samples}
+        return {name: values.get(series, 0) for name, series in _SERIES.items()}

@@ -15,12 +15,6 @@ from tests.support.servers import Gateway
 CALM_WAVES = 5
 
 
-def warm_fitter(server: Gateway) -> None:
-    """The first fit also computes the background, once for a model."""
-    server.register("first", names=["Osric Vantongeren"])
-    server.detector("DELETE", "first").raise_for_status()
-
-
 def measure(gated: Contestant, traffic: Traffic, subjects: int) -> dict[str, Any]:
     gated.enforce(0)
     gated.warm_prefix(traffic)

@@ -63,7 +63,7 @@ class Pooled:
         hidden = hidden[: runs[-1].tokens.stop].float()
         scales = inverse_rms(hidden)
         broken = ~(scales.numpy()[:, 0] > 0)  # an infinite square gives 0, and NaN compares false
-        muted = broken | np.isin(step.tokens[: len(hidden)].numpy(), buffers.start_tokens.numpy())
+        muted = broken | (step.tokens.numpy()[: len(hidden), None] == buffers.start_tokens.numpy()).any(1)
         muted[[run.tokens.start for run in runs if not run.position]] = True
         verdicts = buffers.verdicts.numpy()
         if buffers.head_count:
