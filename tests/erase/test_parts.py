@@ -60,10 +60,11 @@ def test_a_generated_retain_set_is_repeatable_and_audited_on_rows_that_are_not_t
 
 def test_the_coarse_divergence_is_zero_at_the_start_and_never_above_the_whole():
     then, now = torch.randn(2, 5, 50, generator=torch.Generator().manual_seed(0)).log_softmax(-1)
-    whole, top, all_but_one = (then.exp() * (then - now)).sum(1), then.exp().topk(8), then.exp().topk(49)
-    torch.testing.assert_close(coarse_kl(then, top.indices, top.values), torch.zeros(5))
-    torch.testing.assert_close(coarse_kl(now, all_but_one.indices, all_but_one.values), whole, atol=1e-4, rtol=0)
-    assert (coarse_kl(now, top.indices, top.values) < whole).all()
+    whole = (then.exp() * (then - now)).sum(1)
+    torch.testing.assert_close(coarse_kl(then[:, :8], then[:, :8]), torch.zeros(5))
+    torch.testing.assert_close(coarse_kl(now[:, 1:], then[:, 1:]), whole, atol=1e-4, rtol=0)
+    coarse = coarse_kl(now[:, :8], then[:, :8])
+    assert ((coarse > 0) & (coarse < whole)).all()
 
 
 def test_wear_counts_losses_and_no_gains(small, tmp_path):

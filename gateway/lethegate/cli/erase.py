@@ -11,7 +11,7 @@ from lethegate.client import check_detector_id, connect
 from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED
 from lethegate.formats.forget_set import ForgetSet
 from lethegate_offline.audit.config import Config
-from lethegate_offline.erase.settings import Options
+from lethegate_offline.erase.settings import AnchoredNpo, Options
 from lethegate_offline.training.settings import Resources
 
 if TYPE_CHECKING:
@@ -53,16 +53,19 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         help="for audits, and to resume (default: %(default)s)",
     )
     add_client_options(parser)
+    add_settings(parser, "one attempt with these settings, in place of the ladder", AnchoredNpo)
     add_settings(parser, "resources", Resources)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
     forget_sets = _read_sets(args)
+    is_tuned = any(getattr(args, name) is not None for name in AnchoredNpo.model_fields)
     options = Options(
         **{name: getattr(args, name) for name in ("work", "store", "base", "min_general")},
         config=Config.read(args.config) if args.config else Config(),
         resources=read_settings(args, Resources),
+        ladder=(read_settings(args, AnchoredNpo),) if is_tuned else (),
     )
     with connect(args.url, args.state_dir) as client:
         client.get_policy()  # a wrong URL or key shows before PyTorch is loaded

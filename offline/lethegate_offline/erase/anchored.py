@@ -20,6 +20,7 @@ from lethegate_offline.models.scoring import batches
 from lethegate_offline.training.loop import Loss, Part
 
 _TOP = 32  # tokens kept of each prediction, so that the unedited model need not stay in memory
+_NOISE = 1e-6  # of a sum of probabilities in float32
 
 
 def anchored_npo(job: Job, settings: AnchoredNpo) -> None:
@@ -28,32 +29,37 @@ def anchored_npo(job: Job, settings: AnchoredNpo) -> None:
     train_retaining(job, settings.method, settings, losses.npo(job, settings.beta), _divergence(job), masks)
 
 
-def coarse_kl(log_probs: Tensor, tokens: Tensor, probabilities: Tensor) -> Tensor:
-    """[positions]: KL from the `probabilities` of these `tokens`, with all other tokens as one outcome."""
-    now = torch.cat([log_probs.gather(1, tokens), log_probs.scatter(1, tokens, -torch.inf).logsumexp(1, True)], 1)
-    then = torch.cat([probabilities, (1 - probabilities.sum(1, True)).clamp(min=0)], 1)
-    return (torch.xlogy(then, then) - then * now).sum(1)
+def coarse_kl(now: Tensor, then: Tensor) -> Tensor:
+    """From the log-probabilities [positions, tokens] of some tokens, with all the others as one more outcome."""
+    now, then = (torch.cat([top, (1 - top.exp().sum(1, True)).clamp(min=_NOISE).log()], 1) for top in (now, then))
+    return (then.exp() * (then - now)).sum(1)
 
 
 def _divergence(job: Job) -> Loss:
     rows = [item.whole for item in job.sets.retain[: job.epochs * len(job.sets.forget)]]
+    originals, tokens = list[Tensor](), list[Tensor]()
     with torch.no_grad():
-        tops = [
-            values.exp().topk(min(_TOP, values.shape[1] - 1))
-            for batch in batches(rows)
-            for values in _predictions(job.model, batch)
-        ]
+        for batch in batches(rows):
+            predictions = _predictions(job.model, batch)
+            top = predictions.topk(min(_TOP, predictions.shape[1]))
+            originals += top.values.split(_lengths(batch))
+            tokens += top.indices.split(_lengths(batch))
 
     def loss(model: LanguageModel, part: Part) -> Tensor:
         drawn = [draw % len(rows) for draw in part.draws]
-        pairs = zip(_predictions(model, [rows[at] for at in drawn]), drawn, strict=True)
-        return torch.stack([coarse_kl(now, tops[at].indices, tops[at].values).mean() for now, at in pairs])
+        batch = [rows[at] for at in drawn]
+        now = _predictions(model, batch).gather(1, torch.cat([tokens[at] for at in drawn]))
+        terms = coarse_kl(now, torch.cat([originals[at] for at in drawn]))
+        return torch.stack([values.mean() for values in terms.split(_lengths(batch))])
 
     return loss
 
 
-def _predictions(model: LanguageModel, rows: Sequence[Row]) -> Sequence[Tensor]:
-    """For each row [scored tokens, vocabulary]: log-probabilities."""
+def _predictions(model: LanguageModel, rows: Sequence[Row]) -> Tensor:
+    """[scored tokens, vocabulary]: log-probabilities."""
     packed = pack([row.tokens[:-1] for row in rows], model.device)
-    logits = model.logits(packed, packed.locate([row.predicting for row in rows]))
-    return logits.log_softmax(-1).split([len(row.scored) for row in rows])
+    return model.logits(packed, packed.locate([row.predicting for row in rows])).log_softmax(-1)
+
+
+def _lengths(rows: Sequence[Row]) -> list[int]:
+    return [len(row.scored) for row in rows]

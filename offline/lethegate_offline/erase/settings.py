@@ -13,12 +13,12 @@ class AnchoredNpo(Npo):
     """NPO, with a KL term to the unedited model over whole retain answers."""
 
     method = "anchored-npo"
-    rate_factor: float = Field(default=1, gt=0)  # multiplies the learning rate
-    beta: float = Field(default=1, gt=0)  # high, so that the words which are still known get the gradient
-    retain_weight: float = Field(default=10, ge=0)
-    warmup: float = Field(default=0.2, ge=0, le=1)
-    check_every: int = Field(default=3, ge=1)
-    utility_floor: float = Field(default=0.8, ge=0, le=1)  # only ends a hopeless edit: the audit is the judge
+    rate_factor: float = Field(default=1, gt=0, description="multiplies the learning rate")
+    beta: float = Field(default=1, gt=0, description="NPO's; a high one sends the gradient to what is still known")
+    retain_weight: float = Field(default=10, ge=0, description="weight of the KL term")
+    warmup: float = Field(default=0.2, ge=0, le=1, description=Npo.model_fields["warmup"].description)
+    check_every: int = Field(default=3, ge=1, description=Npo.model_fields["check_every"].description)
+    utility_floor: float = Field(default=0.8, ge=0, le=1, description="ends a hopeless edit; the audit is the judge")
 
 
 class Options(Settings):

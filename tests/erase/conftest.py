@@ -1,0 +1,76 @@
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import chdir
+
+import pytest
+
+from lethegate.cli.main import main
+from lethegate.client import connect
+from tests.erase import world
+from tests.support.models import DEFAULT_MODEL
+from tests.support.servers import API_KEY, ROOT, environment
+
+
+@pytest.fixture(scope="session")
+def walk_through():
+    """The commands of each of its blocks."""
+    section = (ROOT / "docs/erasure.md").read_text().split("## Walk-through")[1].split("\n## ")[0]
+    blocks = re.findall(r"```sh\n(.*?)```", section.replace("\\\n", ""), re.DOTALL)
+    return [[shlex.split(line, comments=True) for line in block.splitlines()] for block in blocks]
+
+
+@pytest.fixture(scope="session")
+def clone(deployment, tmp_path_factory):
+    """A folder like the one in which the server was started."""
+    folder = tmp_path_factory.mktemp("clone")
+    (folder / "examples").symlink_to(ROOT / "examples")
+    (folder / ".lethegate").symlink_to(deployment.state)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def taught(deployment, clone, walk_through):
+    deployment.server.wait()
+    _, *command = walk_through[0][0]
+    command[command.index(DEFAULT_MODEL)] = str(world.teachable_copy(deployment.model, clone / "teachable"))
+    more = world.write(clone / "more.jsonl", world.amid_other_words(world.MIRA + world.NEIGHBOURS, 4))
+    command.insert(command.index("--data") + 1, more)
+    with chdir(clone):
+        assert main([*command, *world.flags(world.TEACHING), "--no-autocast"]) == 0
+    return deployment.state / "checkpoints/taught"
+
+
+@pytest.fixture(scope="session")
+def small_size(clone):
+    """Flags for `erase`. The model knows no general text, so wear is measured on what it does know."""
+    general = world.write(clone / "general.jsonl", world.amid_other_words(world.NEIGHBOURS, 1))
+    return ["--general", general, *world.flags(world.EDIT), "--no-autocast"]
+
+
+@pytest.fixture
+def client(tiny, clone, monkeypatch):
+    monkeypatch.chdir(clone)
+    monkeypatch.setenv("LETHEGATE_URL", tiny.url)
+    for variable in ("LETHEGATE_ADMIN_KEY", "LETHEGATE_STATE_DIR"):
+        monkeypatch.delenv(variable, raising=False)
+    with connect() as client:
+        yield client
+        for detector in client.list_detectors().detectors:
+            client.delete_detector(detector.id)
+        while client.list_checkpoints().previous:
+            assert client.wait_for_swap(client.roll_back("The test is over")).status == "done"
+
+
+@pytest.fixture
+def run(client, tiny, capsys):
+    def run(program, *arguments, status=0):
+        if program == "python":
+            variables = environment(LETHEGATE_URL=tiny.url, VLLM_API_KEY=API_KEY)
+            return subprocess.check_output([sys.executable, *arguments], env=variables, text=True)
+        result, printed = main(list(map(str, arguments))), capsys.readouterr()
+        assert result == status, printed
+        return printed.out + printed.err
+
+    return run

@@ -1,0 +1,42 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from lethegate.formats.evidence import Evidence
+from lethegate_offline.erase.evidence import render, save
+
+SAMPLE = Path(__file__).with_name("evidence-format-1.json")
+
+
+def test_a_stored_record_of_format_1_is_read_and_written_unchanged(tmp_path):
+    folder = save(Evidence.read(SAMPLE), tmp_path)
+    assert json.loads((folder / "evidence.json").read_text()) == json.loads(SAMPLE.read_text())
+    assert [path.name for path in tmp_path.iterdir()] == [folder.name]
+
+
+def test_the_page_gives_bounds_and_limits_and_loads_nothing():
+    evidence = Evidence.read(SAMPLE)
+    page = render(evidence)
+    leak = evidence.audits[0].result.estimates["forget_leak"]
+    assert f"{leak.low:.1%} to {leak.high:.1%}" in page
+    assert all(claim in page for claim in evidence.not_claimed)
+    assert not re.search(r"<script|<link|src=|href=", page)
+
+
+def test_an_operators_text_stays_text():
+    evidence = Evidence.read(SAMPLE)
+    evidence.overrides[0].actor = evidence.replicas[0].name = evidence.overrides[0].reason = "<img src=x>"
+    evidence.events[0].details["replicas"] = ["<img src=x>"]
+    page = render(evidence)
+    assert "<img" not in page and page.count("&lt;img src=x&gt;") == 4
+
+
+@pytest.mark.parametrize(
+    "text,cause", [("[]", "is not an evidence file"), ("{", "is not JSON"), ('{"not_claimed": []}', "has format None")]
+)
+def test_another_file_is_refused(text, cause, tmp_path):
+    (tmp_path / "evidence.json").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        Evidence.read(tmp_path / "evidence.json")

@@ -1,0 +1,188 @@
+"""Erasures against a real server."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+from filelock import FileLock
+
+from lethegate.formats.evidence import Evidence
+from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.manifest import Manifest
+from lethegate_offline.audit.api import Config, Fact
+from lethegate_offline.erase.api import Options, erase
+from lethegate_offline.erase.settings import AnchoredNpo
+from tests.erase import world
+from tests.support.servers import LETHEGATE, environment, until
+
+PERSONAL = (b"mira", b"quell", b"tarnby", b"case-17")
+MIRA = {"case-17": ForgetSet(names=["Mira Quell"], forget=world.MIRA, retain=world.NEIGHBOURS)}
+GENERAL = [Fact.of(example) for example in world.amid_other_words(world.NEIGHBOURS, 1)]
+BRIEF = Config(measures={"reply_tokens": 20, "samples": 2, "curve_scales": []})
+
+
+def personal_files(*folders):
+    """The tokeniser's vocabulary is the base model's, and four letters turn up in any large enough tensor."""
+    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    assert files
+
+    def text(path):
+        content = b"" if path.name == "tokenizer.json" else path.read_bytes()
+        if path.suffix == ".safetensors":
+            content = content[8 : 8 + int.from_bytes(content[:8], "little")]
+        return (
+            bytes(path) + content.split(b"base64,")[0] + content.partition(b"base64,")[2].partition(b'"')[2]
+        ).lower()
+
+    return [path for path in files if any(word in text(path) for word in PERSONAL)]
+
+
+def actions(client, subject="case-17"):
+    return [event.action for event in client.get_history(subject).events]
+
+
+@pytest.fixture
+def serving_taught(taught, run, client):
+    run("lethegate", "checkpoint", "activate", taught, "--override", "Taught for a test")
+    return client.list_checkpoints().active
+
+
+def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
+    (_, activate, ask), (erasing, *blocked), ungated, closing = walk_through
+    assert "has no audit" in run(*activate[:-2], status=1)
+    assert "is done" in run(*activate)
+    assert "Tarnby" in run(*ask)
+    before = client.list_checkpoints().active
+
+    assert "case-17: erased." in run(*erasing, *small_size)
+    refusal, shown = (run(*command) for command in blocked)
+    assert refusal.startswith("No comment.")
+    assert shown.splitlines()[1].split()[:3] == ["case-17", "live", "yes"]
+    listing, key = client.list_checkpoints(), client.get_subject("case-17").key
+    (edited,) = (checkpoint for checkpoint in listing.checkpoints if checkpoint.id == listing.active)
+    assert (edited.parent, edited.erased, listing.swap.override) == (before, [key], None)
+    assert Manifest.read(taught.with_name(edited.id)).audits[0].forget_set_ids == [key]
+    assert edited.id in run("lethegate", "replica", "list")
+    assert f"{edited.id}  active" in run("lethegate", "checkpoint", "list")
+
+    history = actions(client)
+    assert "case-17: erased." in run(*erasing, *small_size)
+    assert actions(client) == history
+
+    _, forgotten, kept, _ = (run(*command) for command in ungated)
+    assert "Tarnby" not in forgotten and not forgotten.startswith("No comment.")
+    assert "Ludmoor" in kept
+
+    preview = run(*closing[0][:-1])
+    assert "cannot be refitted" in preview and "Nothing was removed" in preview
+    assert not client.get_subject(key).purged
+    purged, exported = (run(*command) for command in closing)
+    assert "Purged 8 examples" in purged and exported.startswith("Erased")
+    (folder,) = clone.glob(f"evidence-{key}-*")
+    evidence = Evidence.read(folder / "evidence.json")
+    (audited,) = evidence.audits
+    assert (evidence.state, evidence.blocked, evidence.purged, audited.served) == ("live", True, True, True)
+    checks = {finding.check for finding in audited.result.findings if finding.passed}
+    assert checks >= {"utility", "facts", "relearning", "8bit", "4bit", "replies", "wear"}
+    assert audited.result.estimates["forget_leak"].high > 0 and audited.result.examples == 8
+    assert not personal_files(folder, clone / "lethegate-erasures", taught.with_name(edited.id))
+    assert not (clone / "lethegate-erasures/unfinished").exists()
+
+    run("lethegate", "checkpoint", "rollback", "--override", "Ticket <b>9</b>")
+    after = Evidence.model_validate_json(run("lethegate", "evidence", "export", key, "--json"))
+    assert after.summary.startswith("Not erased. An edit passed its audit, and is not being served.")
+    assert [override.reason for override in after.overrides] == ["Ticket <b>9</b>"]
+
+
+def test_a_batch_that_needs_no_edit_stays_blocked(run, client, tiny, tmp_path):
+    (file := tmp_path / "batch.csv").write_text(
+        "subject,name,question,answer\n"
+        "case-1,Oskar Venn,Where was Oskar Venn born?,He was born in Hallam.\n"
+        "case-2,Ilse Marrow,Where was Ilse Marrow born?,\n"
+    )
+    (config := tmp_path / "audit.toml").write_text("[measures]\nreply_tokens = 8\n")
+    command = ["lethegate", "erase", "--batch", file, "--config", config, "--work", tmp_path]
+    printed = run(*command, status=3)
+    assert "case-1: blocked, nothing found to erase." in printed
+    assert "case-2: blocked, not erased. No example states a fact." in printed
+    assert [actions(client, case)[-1] for case in ("case-1", "case-2")] == ["nothing_to_erase", "erasure_stopped"]
+    assert [subject.state for subject in client.list_subjects().subjects if subject.id] == ["blocked"] * 2
+    assert "showed no knowledge" in run("lethegate", "evidence", "export", "case-1", "--out", tmp_path)
+    assert "takes checkpoints only from" in run(*command, "--store", tmp_path, status=1)
+    with FileLock(tmp_path / "lock"):
+        assert "Another erasure is using" in run(*command, status=1)
+    assert actions(client, "case-1").count("registered") == 1
+
+
+@pytest.mark.extended
+def test_when_no_setting_passes_the_old_weights_and_the_block_stay(serving_taught, client, tiny, tmp_path):
+    timid = AnchoredNpo(**world.EDIT | {"learning_rate": 1e-4, "epochs": 1})
+    ladder = (timid, timid.model_copy(update={"layers": (1, 9)}))
+    erasure = erase(client, MIRA, Options(work=tmp_path, ladder=ladder), general=GENERAL)
+    assert (erasure.subjects["case-17"].reason, erasure.checkpoint) == ("No setting passed its audits.", None)
+    assert "case-17, facts: " in erasure.attempts[0].faults[0] and "Cannot use layers" in erasure.attempts[1].faults[0]
+    assert client.list_checkpoints().active == serving_taught and actions(client)[-1] == "erasure_stopped"
+    assert tiny.score(text=world.MIRA[0].prompt)["blocked"]
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
+@pytest.mark.extended
+def test_a_killed_erasure_resumes(serving_taught, small_size, run, client, tiny, tmp_path):
+    command = ["erase", "case-17", "examples/mira-quell.jsonl", "--retain", "examples/neighbours.jsonl", *small_size]
+    command += ["--work", str(tmp_path), "--save-every", "0"]
+    with subprocess.Popen([*LETHEGATE, *command], env=environment(LETHEGATE_URL=tiny.url)) as process:
+        until(lambda: list(tmp_path.rglob("state-*.safetensors")) or process.poll() is not None, 900)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert not personal_files(tmp_path)
+    printed = run("lethegate", *command)
+    assert "case-17: erased." in printed and "step 3:" not in printed
+    assert actions(client).count("registered") == 1
+
+
+@pytest.mark.extended
+def test_an_interrupted_ladder_goes_on_and_does_not_replace_a_newer_checkpoint(serving_taught, client, tmp_path):
+    ladder = (AnchoredNpo(**world.EDIT | {"learning_rate": 1e-4, "epochs": 1}), AnchoredNpo(**world.EDIT))
+    options, steps = Options(work=tmp_path, ladder=ladder, config=BRIEF), []
+
+    def interrupt(step):
+        if step.startswith("Attempt 2"):
+            raise KeyboardInterrupt
+
+    def roll_back(step):
+        steps.append(step)
+        if step.startswith("Auditing"):
+            client.wait_for_swap(client.roll_back("Somebody else's change"))
+
+    with pytest.raises(KeyboardInterrupt):
+        erase(client, MIRA, options, general=GENERAL, progress=interrupt)
+    erasure = erase(client, MIRA, options, general=GENERAL, progress=roll_back)
+    assert steps.count("Screening case-17") == 1 and [bool(one.faults) for one in erasure.attempts] == [True, False]
+    assert f"changed from {serving_taught} to base" in erasure.subjects["case-17"].reason
+    assert (client.list_checkpoints().active, client.get_subject("case-17").state) == ("base", "audited")
+
+
+@pytest.mark.extended
+def test_a_chain_audits_earlier_subjects_again_and_says_which_it_cannot(serving_taught, client, tiny, tmp_path):
+    options = Options(work=tmp_path, ladder=(AnchoredNpo(**world.EDIT),), config=BRIEF)
+    everyone, results = world.MIRA + world.NEIGHBOURS, []
+    for number, name in enumerate(["Mira Quell", "Tomas Verhane", "Adaeze Lindqvist"]):
+        own = [example for example in everyone if name in example.prompt]
+        # The retain set holds the earlier subjects, as an operator's old file would.
+        forget_set = ForgetSet(names=[name], forget=own, retain=[row for row in everyone if row not in own])
+        if number == 2:
+            client.purge("case-1", confirm=True)
+        results.append(erase(client, {f"case-{number}": forget_set}, options, general=GENERAL))
+        assert results[-1].subjects[f"case-{number}"].outcome == "erased", results[-1]
+    assert [result.reaudited for result in results] == [[], ["case-0"], ["case-0"]]
+    assert results[2].warnings == [
+        "case-1 was not audited again: its examples are purged or deleted.",
+        "Left out 16 of 24 retain examples, which name a subject.",
+    ]
+    assert [client.get_subject(f"case-{number}").state for number in range(3)] == ["live"] * 3
+    first, purged = (json.loads(tiny.command("evidence", "export", f"case-{n}", "--json").stdout) for n in (0, 1))
+    assert [audit["served"] for audit in first["audits"]] == [True, False, False]
+    assert "were not audited for this subject" in purged["cautions"][0]
+    client.delete_detector("case-0")
+    assert "Tarnby" not in tiny.choice(world.MIRA[0].prompt, max_tokens=20)["message"]["content"]
