@@ -48,8 +48,8 @@ class AuditResult(_Record):
     weights_sha256: Sha256  # of the weights that were audited
     report_sha256: Sha256
     scores: dict[str, float | None] = {}
-    forget_set_ids: list[str] = []  # whom it examined; none named means the subjects of the edit itself
-    # Left out when empty, as they are in older manifests.
+    # The rest are left out when empty, as they are in older manifests.
+    forget_set_ids: list[str] = Field(default=[], exclude_if=not_)  # whom it examined; none means the edit's subjects
     forget_set_versions: dict[str, int] = Field(default={}, exclude_if=not_)
     examples: int | None = Field(default=None, exclude_if=not_)  # in the forget set
     estimates: dict[str, Estimate] = Field(default={}, exclude_if=not_)
