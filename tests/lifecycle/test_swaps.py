@@ -82,7 +82,7 @@ def test_a_swap_and_its_rollback_under_load_fail_and_mix_nothing(tiny, deploymen
 
 def test_only_a_stream_that_outlasts_the_deadline_is_ended(tiny, deployment, store):
     b = add(tiny, noisy_copy(deployment.model, store / "b", seed=1))
-    endless = {"model": NAME, "prompt": "Go", "n": 512, "max_tokens": 500, "ignore_eos": True}
+    endless = {"model": NAME, "prompt": "Go", "n": 512, "temperature": 1, "max_tokens": 500, "ignore_eos": True}
     with (
         ThreadPoolExecutor(2) as pool,
         tiny.http.stream("POST", "/v1/completions", json=endless | {"stream": True}) as long,
@@ -127,8 +127,8 @@ def test_a_file_changed_after_it_was_added_is_refused_while_the_old_model_serves
 
 def test_detectors_follow_the_weights_and_no_subject_comes_back(tiny, deployment, store):
     key = tiny.register("ada", **ADA)["key"]
-    folder = noisy_copy(deployment.model, store / "b", EARLY, noise=0.3, subjects=[key], passed=None)
-    assert state(tiny, "ada") == "blocked"
+    folder = noisy_copy(deployment.model, store / "b", EARLY, subjects=[key], passed=None)
+    assert state(tiny, "ada") == "blocked" and head_triggers(tiny)
     add(tiny, folder)
     assert state(tiny, "ada") == "edited"
     b = add(tiny, write_manifest(folder, deployment.model, [key]))

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from lethegate.formats.manifest import AuditResult, Manifest, Parent, hash_files, hash_weights
 from tests.support.servers import API_KEY, until
 
-LATE, EARLY, EMBEDDINGS = "model.layers.2.mlp.down_proj.weight", "model.layers.0.", "model.embed_tokens.weight"
+LATE, EARLY, EMBEDDINGS = "model.layers.2.mlp.down_proj.weight", "model.layers.0.mlp.", "model.embed_tokens.weight"
 
 
 def write_manifest(folder, parent, subjects=(), passed=True):

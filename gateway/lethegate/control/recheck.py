@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lethegate.control.fit_process import FitProcess
 from lethegate.control.registry import Registry
+from lethegate.control.report import LOW_RECALL
 from lethegate.control.view import View
 from lethegate.detectors.calibration import Member, policy_thresholds
 from lethegate.detectors.errors import FitError
@@ -77,7 +78,9 @@ async def _moved(
         except FitError:
             pass
         else:
-            return (refitted if (await triggers(new, refitted)).any() else _unverified(refitted)), True
+            caught, caught_before = (await triggers(new, refitted)).any(0), before.any(0)
+            works = caught.any() and (caught & caught_before).sum() >= LOW_RECALL * caught_before.sum()
+            return (refitted if works else _unverified(refitted)), True
     return _unverified(carried), False
 
 

@@ -154,8 +154,7 @@ class Swapper:
         async with self._turnstile.closed(self._deadline, _OUTLASTED):
             drained_at, old_view = time.monotonic(), registry.view
             try:
-                await load_weights(link, folder)
-                loaded_at = time.monotonic()
+                reading = await load_weights(link, folder)
                 await self._proof.check(scores)
                 await registry.catch_up(staged)
                 fleet.checkpoint = target
@@ -170,9 +169,8 @@ class Swapper:
                 raise
             self.fitter, self.last_pause = fitter, time.monotonic() - drained_at
         self.outcomes["done"] += 1
-        loading = loaded_at - drained_at
         logger.info(
-            "Serving checkpoint %s after a pause of %.3f s, %.3f s of it loading.", target, self.last_pause, loading
+            "Serving checkpoint %s after a pause of %.3f s, %.3f s of it reading.", target, self.last_pause, reading
         )
         with suppress(StateError):
             await self._catalogue.tidy({target, previous}, _KEPT_COPIES)

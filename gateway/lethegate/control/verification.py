@@ -15,6 +15,7 @@ PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle")
 _VALUES_AT_ONCE = 2**24
 # These change nothing that the model computes.
 _BOOKKEEPING = {"_name_or_path", "transformers_version", "dtype", "use_cache", "architectures", "pad_token_id"}
+_TOKENISER_FILES = ("*token*.json", "*.model", "vocab.*", "merges.txt", "chat_template.*")
 _TOKENISER_PROBE = " Zoë's  café\topened in 1987:\n\n“Naïve” ＡＢＣ 水车 🙂 x_y=12345"
 
 
@@ -44,7 +45,9 @@ def check_against_base(folder: Path, base: Path, tokenizer: str | None, trust_re
     try:
         _check_tensors(folder, base)
         _check_config(folder, AutoConfig.from_pretrained(base, trust_remote_code=trust_remote_code))
-        _check_tokeniser(folder, AutoTokenizer.from_pretrained(tokenizer or base, trust_remote_code=trust_remote_code))
+        if _tokeniser_files(folder) != _tokeniser_files(base):  # saving a tokeniser again can change its bytes
+            served = AutoTokenizer.from_pretrained(tokenizer or base, trust_remote_code=trust_remote_code)
+            _check_tokeniser(folder, served)
     except CheckpointError:
         raise
     except Exception as error:  # the tokenizers library raises plain Exceptions
@@ -106,6 +109,10 @@ def _check_config(folder: Path, base: Any) -> None:
             raise CheckpointError(
                 f"config.json sets {name} to {own.get(name)}, and the served model {wanted.get(name)}."
             )
+
+
+def _tokeniser_files(folder: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for pattern in _TOKENISER_FILES for path in folder.glob(pattern)}
 
 
 def _check_tokeniser(folder: Path, base: Any) -> None:

@@ -37,6 +37,7 @@ _PROBE = (
     "has gone. Microbes cannot grow in what is left.",
 )
 _COMPARED_EXAMPLES = 40
+_CACHED_BACKGROUND_FILES = 8  # two for each set of weights
 _MAX_RELATIVE_ERROR = 0.15  # room for bfloat16 and 8-bit weights; the next layer's output is further off
 
 
@@ -93,6 +94,10 @@ class Fitter:
         if self._built_in is None:
             report("background", 0.0)
             self._built_in = built_in(self.cache, framer, self.sae, self.setup.span, lambda f: report("background", f))
+            # Each checkpoint that changes an early layer would otherwise leave its states for good.
+            cached = sorted(self.setup.cache_dir.glob("background-*"), key=lambda path: path.stat().st_mtime)
+            for path in cached[:-_CACHED_BACKGROUND_FILES]:
+                path.unlink(missing_ok=True)
         if self._background is None or self._background.traffic != traffic.digest():
             self._background = with_traffic(self._built_in, traffic, self.cache, framer, lambda f: report("traffic", f))
         return self._background

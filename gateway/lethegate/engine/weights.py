@@ -1,5 +1,6 @@
 """Replaces the weights of a running engine, and reads back what it then computes."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +15,32 @@ from lethegate.engine.link import EngineLink
 class SwapsWeights:
     """The worker's half."""
 
-    def swap_weights(self: Any, folder: str) -> None:
+    def swap_weights(self: Any, folder: str) -> float:
+        began = time.monotonic()
         self.reload_weights(weights_path=folder)
+        reading = time.monotonic() - began
         if self.device.type == "cpu":
             # A tied head has no tensor in the checkpoint, so vLLM would leave its packed copy as it was.
             for name, module in self.model_runner.get_model().named_modules():
                 if name.rpartition(".")[2] == "lm_head":
                     module.quant_method.process_weights_after_loading(module)
+        return reading
 
 
-async def load_weights(link: EngineLink, folder: Path) -> None:
-    """Ends whatever is still running, and empties the prefix cache. After an error, the weights may be a mixture."""
+async def load_weights(link: EngineLink, folder: Path) -> float:
+    """Ends whatever is still running, empties the prefix cache, and returns the seconds that vLLM's reading took.
+
+    After an error, the weights may be a mixture.
+    """
     engine = link.engine
     await engine.pause_generation(mode="abort", clear_cache=True)
     try:
-        await engine.collective_rpc("swap_weights", args=(str(folder),))
+        reading = await engine.collective_rpc("swap_weights", args=(str(folder),))
         if not await engine.reset_prefix_cache():
             raise RuntimeError("vLLM did not empty its prefix cache.")
     finally:
         await engine.resume_generation()
+    return max(reading)
 
 
 async def log_probabilities(link: EngineLink, tokens: list[int]) -> Tensor:
