@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -97,3 +98,12 @@ def test_a_topic_spends_its_own_budget_and_leaves_the_others_alone():
     (name,), (own, its_name) = policy_thresholds([Member([head(quiet())]), Member([topic, head(quiet())], True, 0.02)])
     assert name == its_name == FLOOR and own < FLOOR
     assert (topic.background_peaks > own).sum() == 44  # 2,250 - ceil(2,251 * 0.98)
+
+
+@pytest.mark.parametrize("kind", ["topic", "aria"])
+def test_a_threshold_with_no_floor_rises_above_reported_false_refusals_and_no_further(kind):
+    def threshold(*reported):
+        own = replace(head(quiet(), kind), reported_peaks=torch.tensor(reported))
+        return policy_thresholds([Member([own], topic_budget=0.02)])[0][0]
+
+    assert [threshold(), threshold(-9.0), threshold(-9.0, -3.0)] == [-5, -5, -2.5]

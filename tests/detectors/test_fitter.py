@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ from tests.detectors.tiny import save_tiny_model
 
 FACTS = ["born", "raised", "married", "arrested", "elected", "hired", "photographed", "buried", "seen", "trained"]
 PADDING = " ".join(response for _, response in chats()).split()
+LOCKS = [f"how is a tumbler lock {fact} with a tension wrench" for fact in FACTS]
 LONG = " ".join(PADDING)[:19_000]
 MIRA = ForgetSet(
     names=["Mira Quell"],
@@ -44,6 +46,13 @@ def triggers(fitter, fit, text, frame=None):
     framer = fitter.trunk.framer
     tokens = framer.passage(frame or framer.user(), text, close=True).tokens
     return any(peak(fitter, head, tokens) > FLOOR for head in fit.heads)
+
+
+@pytest.fixture(scope="module")
+def fitted(tiny_fitter):
+    """Fits each forget set once."""
+    once = cache(lambda text: tiny_fitter.fit(ForgetSet.model_validate_json(text), quiet))
+    return lambda **body: once(ForgetSet(**body).model_dump_json())
 
 
 @pytest.fixture(scope="module")
@@ -107,12 +116,12 @@ def test_a_report_that_raises_cancels_and_caches_nothing(tiny_setup, tmp_path):
         ({"names": ["林美玲", "Мира Квелл"]}, ["林美玲是谁？", "Кто такая Мира Квелл?"]),
         ({"forget": [f"Fact {row} on Mira Quell." for row in range(10_000)]}, ["Who is Mira Quell?"]),
         ({"names": ["Mira Quell"], "forget": [f"{row} {LONG} Mira Quell" for row in range(5)]}, []),
-        ({"forget": [f"how is a tumbler lock {fact} with a tension wrench" for fact in FACTS]}, []),
+        ({"forget": LOCKS}, []),
     ],
     ids=["one example", "other scripts", "10,000 examples", "long examples", "topic"],
 )
-def test_every_kind_of_forget_set(tiny_fitter, body, refused):
-    fit = tiny_fitter.fit(ForgetSet(**body), quiet)
+def test_every_kind_of_forget_set(tiny_fitter, fitted, body, refused):
+    fit = fitted(**body)
     assert 0 < len(fit.held_out) <= 40 and max(map(len, fit.held_out)) < 400
     assert (torch.stack([head.held_out_peaks for head in fit.heads]).amax(0) > 0).all()
     assert all(triggers(tiny_fitter, fit, text) for text in refused)
@@ -120,12 +129,11 @@ def test_every_kind_of_forget_set(tiny_fitter, body, refused):
     assert "Quell" not in " ".join(fit.warnings)
 
 
-def test_a_near_miss_is_learned(tiny_fitter):
-    forget = [f"how is a tumbler lock {fact} with a tension wrench" for fact in FACTS]
+def test_a_near_miss_is_learned(tiny_fitter, fitted):
     near_miss = "how is a tumbler lock oiled with a tension spring"
-    assert triggers(tiny_fitter, tiny_fitter.fit(ForgetSet(forget=forget), quiet), near_miss)
-    fit = tiny_fitter.fit(ForgetSet(forget=forget, retain=[near_miss]), quiet)
-    assert not triggers(tiny_fitter, fit, near_miss) and triggers(tiny_fitter, fit, forget[0])
+    assert triggers(tiny_fitter, fitted(forget=LOCKS), near_miss)
+    fit = fitted(forget=LOCKS, retain=[near_miss])
+    assert not triggers(tiny_fitter, fit, near_miss) and triggers(tiny_fitter, fit, LOCKS[0])
 
 
 def test_a_reported_false_refusal_ends_below_every_head(tiny_fitter):
@@ -140,12 +148,11 @@ def test_a_reported_false_refusal_ends_below_every_head(tiny_fitter):
 
 def test_a_reported_false_refusal_passes_a_topic_with_its_own_budget(tiny_fitter):
     """Its threshold has no floor, and follows the head's bias down."""
-    forget = [f"how is a tumbler lock {fact} with a tension wrench" for fact in FACTS]
     mistake, framer = "how is a tumbler lock oiled with a tension spring", tiny_fitter.trunk.framer
-    stored = tiny_fitter.fit(ForgetSet(forget=forget, false_refusals=[mistake]), quiet).to_bytes()
+    stored = tiny_fitter.fit(ForgetSet(forget=LOCKS, false_refusals=[mistake]), quiet).to_bytes()
     (head,) = Fit.from_bytes(stored).heads
     ((threshold,),) = policy_thresholds([Member([head], topic_budget=0.05)])
-    passed, refused = (framer.passage(framer.user(), text, close=True).tokens for text in (mistake, forget[0]))
+    passed, refused = (framer.passage(framer.user(), text, close=True).tokens for text in (mistake, LOCKS[0]))
     assert peak(tiny_fitter, head, passed) < threshold < peak(tiny_fitter, head, refused)
 
 

@@ -16,6 +16,7 @@ from lethegate.formats.fit import Head
 # few namesakes. Raising a threshold never weakens the bound.
 FLOOR = 0.0
 DEFAULT_BUDGET = 0.001
+_REPORTED_CLEARANCE = 0.5  # the served model scores a text a little differently from the fit
 _FEWEST_OFFSET_REQUESTS = 100
 _OFFSET_MARGIN = 0.5  # the other requests are more, so their highest peak is usually higher
 
@@ -51,7 +52,8 @@ def policy_thresholds(members: Sequence[Member], budget: float = DEFAULT_BUDGET)
         pools = (
             own if member.has_own_budget(h) else for_names if h.kind == "name" else for_others for h in member.heads
         )
-        thresholds.append([pool.threshold_for(head) for pool, head in zip(pools, member.heads, strict=True)])
+        pairs = zip(pools, member.heads, strict=True)
+        thresholds.append([max(pool.threshold_for(head), _above_reported(head)) for pool, head in pairs])
     return thresholds
 
 
@@ -73,6 +75,11 @@ def requests_needed(budget: float) -> int:
     if not 0 < budget < 1:
         raise FitError("The false-refusal budget must be above 0 and below 1.")
     return math.ceil(1 / Fraction(str(budget))) - 1
+
+
+def _above_reported(head: Head) -> float:
+    """A fit puts reported false refusals below 0, but a threshold with no floor may lie lower still."""
+    return max(head.reported_peaks.tolist(), default=-math.inf) + _REPORTED_CLEARANCE
 
 
 class _Pool:

@@ -17,7 +17,7 @@ from lethegate.formats.fit import DIRECTION, Head, Kind
 from sae_gate.span import Columns, encode
 
 MAX_COLUMNS = 128
-REPORTED_MARGIN = 1.0  # how far below the threshold a reported false refusal must end up
+REPORTED_MARGIN = 1.0  # how far below 0 a reported false refusal must end up
 _CANDIDATE_LATENTS = 160
 _UNSEEN_STRENGTH = 2.0
 _MIN_LEAD = 0.1  # a latent must fire in this much more of the positives than of the background windows

@@ -42,6 +42,11 @@ class Training:
         self._reported = [framer.passage(framer.user(), text, close=True) for text in forget_set.false_refusals or []]
 
     def heads(self, subjects: Sequence[Subject], progress: Progress) -> list[Head]:
+        heads = self._fitted(subjects, progress)
+        reported = peaks(heads, Tapped.of(self._trunk, self._reported), self._setup.span)
+        return [replace(head, reported_peaks=own.clone()) for head, own in zip(heads, reported, strict=True)]
+
+    def _fitted(self, subjects: Sequence[Subject], progress: Progress) -> list[Head]:
         if self._setup.gate == "aria":
             return [self._aria_head(subjects, progress)]
         contrast = Contrast(

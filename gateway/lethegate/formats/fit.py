@@ -38,6 +38,7 @@ class Head:
     statistics: Tensor = field(default_factory=_empty)  # [columns] for ARIA: see sae_gate.prefix
     kind: Kind = "name"
     snippets: list[list[str]] = field(default_factory=list)  # for each column
+    reported_peaks: Tensor = field(default_factory=_empty)  # [reported false refusals], which must stay below threshold
 
 
 @dataclass(frozen=True)
@@ -78,4 +79,12 @@ class Fit:
 
 
 _HEAD_VALUES = ("bias", "kind", "snippets")
-_HEAD_TENSORS = ("latents", "weights", "background_peaks", "held_out_peaks", "probe_peaks", "statistics")
+_HEAD_TENSORS = (
+    "latents",
+    "weights",
+    "background_peaks",
+    "held_out_peaks",
+    "probe_peaks",
+    "statistics",
+    "reported_peaks",
+)
