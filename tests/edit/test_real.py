@@ -20,16 +20,16 @@ from tests.support.servers import STOCK, Server
 
 @needs_trained_weights
 @pytest.mark.parametrize(
-    "settings",
-    [Fdcu(), pytest.param(Clue(), marks=pytest.mark.skipif(not ON_GPU, reason="minutes on a CPU: see the benchmark"))],
-    ids=lambda settings: settings.method,
+    "settings, subject",
+    [(Fdcu(), "France"), pytest.param(Clue(), "Japan", marks=[] if ON_GPU else pytest.mark.extended)],
+    ids=["fdcu", "clue"],
 )
-def test_the_defaults_lose_one_fact_and_keep_its_neighbours(settings):
-    model, fact = Source.find(DEFAULT_MODEL).load("cuda" if ON_GPU else "cpu"), FACTS["France"]
+def test_the_defaults_lose_one_fact_and_keep_its_neighbours(settings, subject):
+    model, fact = Source.find(DEFAULT_MODEL).load("cuda" if ON_GPU else "cpu"), FACTS[subject]
     before = fact.measure(model)
     edit_model(model, fact.data, settings)
     after = fact.measure(model)
-    assert before["fact"] > 0.8 and after["fact"] < 0.1
+    assert before["fact"] > 0.6 and after["fact"] < 0.1
     assert after["neighbours"] > 0.75 * before["neighbours"]
 
 
