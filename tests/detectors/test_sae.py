@@ -1,15 +1,14 @@
 """SAE loading, against sae-lens itself, and the shipped SAE on the real default model."""
 
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
-import sae_lens
 import torch
 from huggingface_hub import hf_hub_download
-from sae_lens.saes.sae import SAEMetadata
 
 from lethegate.detectors.errors import FitError
 from lethegate.detectors.fitter import Fitter
@@ -22,6 +21,9 @@ HIDDEN = torch.randn(2000, WIDTH, generator=torch.Generator().manual_seed(0))
 
 
 def saved(folder, kind="Standard", hook="blocks.2.hook_resid_post", **settings):
+    import sae_lens  # slow, and every process that collects tests would pay for it
+    from sae_lens.saes.sae import SAEMetadata
+
     torch.manual_seed(0)
     config = getattr(sae_lens, f"{kind}SAEConfig")(WIDTH, 64, metadata=SAEMetadata(hook_name=hook), **settings)
     sae = getattr(sae_lens, f"{kind}SAE")(config).requires_grad_(False)
@@ -55,6 +57,8 @@ def test_latents_and_reconstruction_equal_sae_lens(tmp_path, kind, settings):
 
 
 def test_a_batchtopk_checkpoint_reads_as_its_export(tmp_path):
+    import sae_lens
+
     sae = sae_lens.BatchTopKTrainingSAE(sae_lens.BatchTopKTrainingSAEConfig(WIDTH, 64, k=8, decoder_init_norm=0.7))
     sae.topk_threshold.fill_(0.4)
     sae.save_model(tmp_path / "checkpoint")
@@ -82,6 +86,8 @@ def test_a_scaled_sae_needs_its_factor(tmp_path):
 
 def test_an_sae_for_centred_weights_is_refused_on_uncentred_states(tmp_path):
     """Field case 26. This SAE is exact on centred states, and has never seen their mean."""
+    import sae_lens
+
     sae = sae_lens.StandardSAE(sae_lens.StandardSAEConfig(WIDTH, 2 * WIDTH)).requires_grad_(False)
     centring = torch.eye(WIDTH) - 1 / WIDTH
     sae.W_dec.copy_(torch.cat([centring, -centring]))
@@ -122,6 +128,19 @@ def test_choosing_the_tap(tmp_path):
     ]:
         with pytest.raises(FitError, match=cause):
             choose_tap("another/model", 4, width, str(sae), layer)
+
+
+def test_a_release_id_loads_through_sae_lens_like_its_folder(tmp_path, monkeypatch):
+    """The shipped SAE stands where a download of this release would be cached."""
+    repository = tmp_path / "models--jbloom--GPT2-Small-SAEs-Reformatted"
+    shutil.copytree(SHIPPED_SAE, repository / "snapshots" / ("0" * 40) / "blocks.7.hook_resid_pre")
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("0" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    sources = ("gpt2-small-res-jb/blocks.7.hook_resid_pre", str(SHIPPED_SAE))
+    release, folder = (vars(Sae.load(source).columns) for source in sources)
+    assert all(torch.equal(release[name], folder[name]) for name in folder)
 
 
 def test_the_shipped_sae_is_small_and_loads_without_sae_lens():

@@ -2,7 +2,6 @@ import argparse
 import json
 
 import pytest
-import sae_lens
 
 from lethegate.cli import sae as command
 from lethegate.detectors.corpus import CHATS
@@ -26,6 +25,8 @@ def train(*arguments):
 
 
 def test_a_trained_sae_loads_in_sae_lens_and_serves_in_a_head(model, tmp_path, capsys):
+    import sae_lens  # slow, and every process that collects tests would pay for it
+
     out = tmp_path / "sae"
     recipe = ["--tokens", 12_000, "--passes", 4, "--batch-size", 128, "--latents", 512, "--k", 16, "--layer", 1]
     assert train(model, "--text", CHATS, "--out", out, "--json", *recipe) == 0
