@@ -1,0 +1,171 @@
+"""The Dockerfile, the Compose file and the Helm chart, as their own tools read them and as the command line does."""
+
+import json
+import re
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lethegate.cli.main import _parser
+from lethegate.server import arguments
+from tests.support.servers import ROOT
+
+CHART = "deploy/helm/lethegate"
+FLEET = {"replicas": 2, "postgresql": True, "gpus": 2, "serviceMonitor": {"enabled": True}, "drainSeconds": 90}
+PASSWORDS = {"VLLM_API_KEY": "for clients", "GRAFANA_PASSWORD": "for Grafana"}
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
+def instruction(name):
+    return re.search(rf"^{name} (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)[1]
+
+
+def served_by_the_image(command, folder):
+    """Runs the real entry point with a `lethegate` that prints its arguments, and parses those."""
+    (folder / "lethegate").write_text("#!/bin/sh\nprintf '%s\\n' \"$@\"\n")
+    (folder / "lethegate").chmod(0o755)
+    entry = json.loads(instruction("ENTRYPOINT"))
+    words = subprocess.check_output(entry + command, env={"PATH": f"{folder}:/bin"}, text=True).splitlines()
+    return served(words)
+
+
+def served(words):
+    assert words[0] == "serve"
+    return arguments.parse(words[1:])
+
+
+def test_the_image_has_the_pinned_vllm_and_passes_flags_on_as_they_are(tmp_path):
+    (vllm,) = PROJECT["optional-dependencies"]["gpu"]
+    assert instruction("FROM") == f"vllm/vllm-openai:v{vllm.removeprefix('vllm==')}"
+    assert int(instruction("USER")) != 0
+    assert served_by_the_image(json.loads(instruction("CMD")), tmp_path).host == "0.0.0.0"
+    args = served_by_the_image(["my model", "--refusal", "$HOME; *", "--host", "::1"], tmp_path)
+    assert (args.model, args.refusal, args.host) == ("my model", "$HOME; *", "::1")
+
+
+@pytest.fixture(scope="module")
+def services(tool):
+    result = tool("docker-compose", "--env-file", "/dev/null", "config", "--format", "json", **PASSWORDS)
+    assert (result.returncode, result.stderr) == (0, "")
+    return json.loads(result.stdout)["services"]
+
+
+def test_compose_starts_a_server_that_has_time_to_drain(services, tmp_path):
+    gateway = services["lethegate"]
+    args = served_by_the_image(gateway["command"], tmp_path)
+    assert gateway["stop_grace_period"] == "1m0s" and args.drain_deadline < 60
+    assert {*map(str, args.checkpoint_store), "/var/lib/lethegate"} <= {v["target"] for v in gateway["volumes"]}
+    assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
+
+
+def test_compose_mounts_files_that_exist_and_name_its_services(services):
+    mounts = {v["target"]: Path(v["source"]) for s in services.values() for v in s["volumes"] if v["type"] == "bind"}
+    assert all(path.exists() for path in mounts.values()), mounts
+    prometheus = yaml.safe_load(mounts["/etc/prometheus/prometheus.yml"].read_text())
+    assert "lethegate:8000" in prometheus["scrape_configs"][0]["static_configs"][0]["targets"]
+    assert {str(Path("/etc/prometheus", name)) for name in prometheus["rule_files"]} <= mounts.keys()
+    provisioning = mounts["/etc/grafana/provisioning"]
+    (source,) = yaml.safe_load(next(provisioning.glob("datasources/*")).read_text())["datasources"]
+    (provider,) = yaml.safe_load(next(provisioning.glob("dashboards/*")).read_text())["providers"]
+    assert source["url"] == "http://prometheus:9090"
+    assert f"{provider['options']['path']}/lethegate.json" in mounts
+
+
+@pytest.mark.parametrize("missing", PASSWORDS)
+def test_compose_has_no_default_password(tool, missing):
+    given = {name: value for name, value in PASSWORDS.items() if name != missing}
+    result = tool("docker-compose", "--env-file", "/dev/null", "config", **given)
+    assert result.returncode and missing in result.stderr
+
+
+@pytest.fixture
+def helm(tool, tmp_path):
+    def run(*words, **values):
+        (tmp_path / "values.json").write_text(json.dumps({"image": "lethegate:test"} | values))
+        return tool("helm", *words, "--values", tmp_path / "values.json")
+
+    return run
+
+
+def objects(result):
+    assert result.returncode == 0, result.stderr
+    return {(item["kind"], item["metadata"]["name"]): item for item in yaml.safe_load_all(result.stdout) if item}
+
+
+def container(workload):
+    (only,) = workload["spec"]["template"]["spec"]["containers"]
+    assert only["command"] == ["lethegate"]
+    return only
+
+
+def secrets(workload):
+    return {entry["name"] for entry in container(workload)["env"] if "valueFrom" in entry}
+
+
+@pytest.mark.parametrize("values", [{}, FLEET | {"job": {"args": ["--version"]}}])
+def test_the_chart_passes_lint(helm, values):
+    result = helm("lint", "--strict", CHART, **values)
+    assert result.returncode == 0, result.stdout
+    assert yaml.safe_load((ROOT / CHART / "Chart.yaml").read_text())["appVersion"] == PROJECT["version"]
+
+
+def test_a_fleet_is_served_probed_and_scraped(helm):
+    made = objects(helm("template", "lg", CHART, **FLEET, args=["--max-model-len", 1000000]))
+    servers = made["StatefulSet", "lg"]
+    pod, server = servers["spec"]["template"], container(servers)
+    args = served(server["args"])
+    assert (args.port, args.max_model_len) == (server["ports"][0]["containerPort"], 1000000)
+    assert args.tensor_parallel_size == server["resources"]["limits"]["nvidia.com/gpu"] == 2
+    assert args.drain_deadline == 90 < pod["spec"]["terminationGracePeriodSeconds"] - 5
+    assert pod["spec"]["securityContext"]["runAsUser"] == int(instruction("USER"))
+    paths = [server[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")]
+    assert paths == ["/live", "/live", "/health"]
+    assert {"VLLM_API_KEY", "LETHEGATE_ADMIN_KEY", "LETHEGATE_DATABASE"} <= secrets(servers)
+    assert [m["mountPath"] for m in server["volumeMounts"] if m.get("readOnly")] == list(
+        map(str, args.checkpoint_store)
+    )
+
+    scraped = made["Service", "lg-replicas"]
+    assert made["ServiceMonitor", "lg"]["spec"]["selector"]["matchLabels"] == scraped["metadata"]["labels"]
+    assert scraped["spec"]["publishNotReadyAddresses"]
+    assert scraped["spec"]["selector"] == made["Service", "lg"]["spec"]["selector"] == pod["metadata"]["labels"]
+
+
+def test_one_replica_needs_no_database_and_no_operator(helm):
+    made = objects(helm("template", "lg", CHART, gpus=0, checkpoints={"existingClaim": "mine"}))
+    assert {kind for kind, _ in made} == {"StatefulSet", "Service"}
+    assert "LETHEGATE_DATABASE" not in secrets(made["StatefulSet", "lg"])
+    assert "limits" not in container(made["StatefulSet", "lg"])["resources"]
+
+
+@pytest.mark.parametrize(
+    "values,named", [({"replicas": 2}, "postgresql"), ({"image": ""}, "image"), ({"replicaCount": 2}, "replicaCount")]
+)
+def test_bad_values_are_refused_by_name(helm, values, named):
+    result = helm("template", "lg", CHART, **values)
+    assert result.returncode and named in result.stderr
+
+
+def test_the_documented_jobs_are_commands_that_reach_the_servers(helm):
+    jobs = [
+        json.loads(found) for found in re.findall(r"job\.args=(\[.*?\])'", (ROOT / "docs/deploy.md").read_text(), re.S)
+    ]
+    assert [words[0] for words in jobs] == ["erase", "edit"]
+    for words in jobs:
+        made = objects(helm("template", "lg", CHART, job={"args": words, "inputSecret": "files"}))
+        (job,) = (item for (kind, _), item in made.items() if kind == "Job")
+        assert _parser().parse_args(container(job)["args"]).run
+        assert {"name": "LETHEGATE_URL", "value": "http://lg:8000"} in container(job)["env"]
+        assert secrets(job) == {"LETHEGATE_ADMIN_KEY", "HF_TOKEN"}
+        assert job["spec"]["template"]["metadata"]["labels"] != made["Service", "lg"]["spec"]["selector"]
+        mounts = {mount["mountPath"]: mount.get("readOnly", False) for mount in container(job)["volumeMounts"]}
+        assert (mounts["/checkpoints"], mounts["/input"]) == (False, True)
+
+
+def test_an_argument_stays_text(helm):
+    text = 'a: "b"\n- {{ .Values }} $(LETHEGATE_ADMIN_KEY)'
+    made = objects(helm("template", "lg", CHART, "--show-only", "templates/job.yaml", job={"args": ["erase", text]}))
+    assert container(*made.values())["args"] == ["erase", text.replace("$", "$$")]  # Kubernetes reads $$ as $
