@@ -1,15 +1,11 @@
 """The console in real Chromium, against a real server."""
 
-import shutil
-from datetime import UTC, datetime
-from pathlib import Path
-
 import pytest
 from playwright.sync_api import expect
-from safetensors.torch import load_file, save_file
 
-from lethegate.formats.manifest import AuditResult, Manifest, Parent, hash_files, hash_weights
+from lethegate.formats.manifest import Manifest
 from tests.support.browser import chromium
+from tests.support.checkpoints import noisy_copy, swap
 from tests.support.servers import ROOT
 from tests.support.subject import HARMLESS, QUESTION
 
@@ -31,16 +27,21 @@ def visitor(browser, tiny):
     with browser.new_context() as context:
         page = context.new_page()
         page.on("pageerror", faults.append)
-        page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
+        page.on("console", lambda said: is_fault(said) and faults.append(said.text))
         page.on("request", lambda request: request.url.startswith(f"{tiny.url}/") or faults.append(request.url))
         page.goto(f"{tiny.url}/console")
         yield page
     assert not faults
 
 
+def is_fault(said):
+    """Chromium also logs every call that the server refuses, and some tests want those."""
+    return said.type in ("error", "warning") and "Failed to load resource" not in said.text
+
+
 @pytest.fixture
 def page(visitor, tiny):
-    enter_key(visitor, (tiny.state / "admin.key").read_text().strip())
+    enter_key(visitor, tiny.key)
     expect(visitor.locator("#replicas")).to_contain_text("Current")
     return visitor
 
@@ -66,7 +67,7 @@ def score(page, text):
 
 
 def test_signing_in_and_out(visitor, tiny):
-    page, key = visitor, (tiny.state / "admin.key").read_text().strip()
+    page, key = visitor, tiny.key
     for wrong, cause in [("wrong", "not an admin key"), ("ключ", "ASCII")]:
         enter_key(page, wrong)
         expect(page.get_by_role("alert").filter(has_text=cause)).to_be_visible()
@@ -181,22 +182,18 @@ def test_rates_come_from_one_process_at_a_time(visitor):
     assert visitor.evaluate(script, scrapes) == [[4, 60], [6, 120], [10, 30]]
 
 
-def save_checkpoint_that_failed_its_audit(model, folder):
-    shutil.copytree(model, folder)
-    weights = load_file(folder / "model.safetensors")
-    weights["model.layers.2.mlp.down_proj.weight"] *= -3
-    save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    now, parent = datetime.now(UTC), Parent(name="tiny", weights_sha256=hash_weights(Path(model)))
-    hashes = {"weights_sha256": hash_weights(folder), "report_sha256": "0" * 64}
-    audit = AuditResult(created=now, passed=False, scores={"utility_kept": 0.25, "uds": None}, **hashes)
-    Manifest(created=now, parent=parent, files=hash_files(folder), method=MARKUP, settings={}, audits=[audit]).write(
-        folder
-    )
+@pytest.fixture
+def back_to_base(tiny):
+    yield
+    if tiny.admin("GET", "checkpoints").json()["active"] != "base":
+        swap(tiny, "base")
 
 
-def test_activating_with_an_override_and_rolling_back(page, tiny, deployment):
-    folder = tiny.state / "checkpoints/from-the-console"
-    save_checkpoint_that_failed_its_audit(deployment.model, folder)
+def test_activating_with_an_override_and_rolling_back(page, tiny, deployment, back_to_base):
+    folder = noisy_copy(deployment.model, tiny.state / "checkpoints/from-the-console", noise=0.123, passed=False)
+    manifest = Manifest.read(folder)
+    audit = manifest.audits[0].model_copy(update={"scores": {"utility_kept": 0.25, "uds": None}})
+    manifest.model_copy(update={"method": MARKUP, "audits": [audit]}).write(folder)
     dialog, section = page.get_by_role("dialog"), page.locator("#checkpoints")
     press(page, "Add a checkpoint")
     dialog.get_by_label("Folder or URL").fill(f"{folder}-missing")

@@ -4,7 +4,6 @@ import json
 import math
 import re
 import shutil
-import socket
 import subprocess
 from contextlib import suppress
 from string import Template
@@ -15,7 +14,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.programs import program
-from tests.support.servers import ROOT, until
+from tests.support.servers import ROOT, free_port, until
 from tests.support.subject import DETECTOR_ID, HARMLESS, QUESTION
 
 DEPLOY = ROOT / "deploy"
@@ -32,9 +31,7 @@ class Prometheus:
         job["static_configs"] = [{"targets": [target]}]
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
         shutil.copy(DEPLOY / "alerts.yml", folder)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        address = f"127.0.0.1:{free_port()}"
         flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
         self.process = subprocess.Popen([program("prometheus"), *flags, "--log.level=warn"], cwd=folder)
         self.http = httpx.Client(base_url=f"http://{address}/api/v1/", timeout=60)
