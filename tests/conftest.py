@@ -1,6 +1,9 @@
 import os
 
+import pytest
 import torch
+
+from tests.support.servers import SHARED_SERVERS
 
 pytest_plugins = ["tests.support.deployments"]
 
@@ -12,6 +15,10 @@ if not torch.cuda.is_available():
 torch.set_num_threads(1)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that need no server go first, while the servers start."""
+    """One process runs all tests of the shared servers, the tiny one's first. The others stay with their folder."""
     items.sort(key=lambda item: ("gateway" in item.fixturenames, "deployment" in item.fixturenames))
+    for item in items:
+        group = "servers" if SHARED_SERVERS & set(item.fixturenames) else item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(group))

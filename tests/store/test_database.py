@@ -6,6 +6,7 @@ import pytest
 
 from lethegate.formats.forget_set import Exchange
 from lethegate.formats.traffic import Traffic
+from lethegate.store.checkpoints import describe
 from lethegate.store.connection import FILE
 from lethegate.store.database import Database
 from lethegate.store.folder import StateError
@@ -37,6 +38,18 @@ def test_the_second_format_opens_whole(tmp_path):
     assert database.forget_sets(locks.key)[1].forget == [Exchange(prompt="How is a lock picked?", subject="locks")]
     samples = database.samples()
     assert (samples.active.requests, samples.pending.requests) == (["Hello"], [Exchange(prompt="Hi", response="Yes?")])
+
+
+def test_the_third_format_opens_whole(tmp_path):
+    shutil.copy(SAMPLE.with_name("format-3.db"), tmp_path / FILE)
+    database = Database(tmp_path)
+    (topic,) = database.changes(-1, "edited").records
+    assert (topic.status, topic.purged, topic.active.fit.fingerprint) == ("active", True, "edited")
+    _, checkpoint = describe(database.checkpoints.all()).values()
+    assert (checkpoint.parent, checkpoint.erased, database.swaps.trail()) == ("base", ["k"], ["base", checkpoint.id])
+    assert database.swaps.get(1).override == "ticket 7"
+    *_, swapped, purged = database.history.of("k")
+    assert (swapped.details["erased"], swapped.details["replicas"], purged.actor) == (True, ["one"], "bob")
 
 
 def test_a_newer_format_is_refused_untouched(tmp_path):

@@ -8,7 +8,7 @@ import torch
 from lethegate.server.cpu_defaults import cpu_variables
 from tests.support import models
 from tests.support.postgres import Postgres
-from tests.support.servers import STOCK, Gateway, Server
+from tests.support.servers import SHARED_SERVERS, STOCK, Gateway, Server
 from tests.support.subject import DETECTOR_ID, FORGET_SET
 from tests.support.texts import CHUNK, CONTEXT
 
@@ -34,12 +34,12 @@ TINY_FLAGS = [
 ]
 
 
-@pytest.fixture(scope="session", autouse=True)
-def start_servers_early(request):
-    """They take minutes to come up, which the tests that need none can use."""
-    wanted = {name for item in request.session.items for name in item.fixturenames}
-    for name in sorted(wanted & {"deployment", "gateway_process", "stock_process"}):
-        request.getfixturevalue(name)
+@pytest.fixture(autouse=True)
+def start_servers_together(request):
+    """The larger ones take minutes to come up, which the tiny one's tests can use."""
+    if SHARED_SERVERS & set(request.fixturenames):
+        for name in sorted(SHARED_SERVERS & {name for item in request.session.items for name in item.fixturenames}):
+            request.getfixturevalue(name)
 
 
 @pytest.fixture(scope="session")

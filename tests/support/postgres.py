@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from tests.support.programs import program
 from tests.support.servers import free_port, until
 
 
@@ -27,6 +28,8 @@ class Postgres:
     """Running once made. It keeps its log in `folder`, and its data where an unprivileged user can reach them."""
 
     def __init__(self, folder):
+        if PROGRAMS is None:
+            program("initdb")
         self.log, self.data, self.port = Path(folder) / "postgres.log", Path(tempfile.mkdtemp()), free_port()
         self.url = f"postgresql://lethegate@127.0.0.1:{self.port}/postgres"
         self._as_user = {"cwd": self.data}

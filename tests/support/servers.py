@@ -17,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 ROOT = Path(__file__).parents[2]
 API_KEY = "inference-key"
 NAME = "served"
+SHARED_SERVERS = {"deployment", "gateway_process", "stock_process"}  # their fixtures
 LETHEGATE = [sys.executable, "-c", "from lethegate.cli.main import main; raise SystemExit(main())"]
 STOCK = [sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
 

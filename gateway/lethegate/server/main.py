@@ -84,6 +84,9 @@ async def _serve_until_stopped(args: Namespace, application: Any, listener: Any,
     working = asyncio.create_task(control.run())
     serving = asyncio.create_task(serve_http(application, listener, args.enable_ssl_refresh, **_uvicorn_options(args)))
     await asyncio.sleep(0)
+    if serving.done():
+        serving.result()
+    http = application.state.server  # vLLM deletes the state if it stops first
     # vLLM's own handlers, which have just been set, stop the engine before the last replies are out.
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -93,13 +96,15 @@ async def _serve_until_stopped(args: Namespace, application: Any, listener: Any,
     asked_by = signalled.result() if signalled.done() else None
 
     await control.stop(at_once=asked_by != signal.SIGTERM)
-    application.state.server.should_exit = True
-    await (await serving)
+    http.should_exit = True
     failure = working.exception() if working.done() else None
     working.cancel()
+    await asyncio.gather(working, return_exceptions=True)  # or it could renew the lease once more
     await control.fleet.leave()
+    await (await serving)
     if asked_by is None:
-        raise failure or ChildProcessError("vLLM's engine died. The log above says why.")
+        died = ChildProcessError("vLLM's engine died. The log above says why.")
+        raise failure if failure and not control.link.engine.errored else died
 
 
 def _shelf(args: Namespace) -> Shelf:
