@@ -72,7 +72,8 @@ function audits({ audits }) {
 }
 
 function swap(verb, id, path) {
-  const lacksAudit = id !== BASE && !state.checkpoints.checkpoints.find((checkpoint) => checkpoint.id === id).audited;
+  const { active, checkpoints } = state.checkpoints;
+  const lacksAudit = id !== BASE && !checkpoints.find((checkpoint) => checkpoint.id === id).audited;
   ask({
     title: [path === "rollback" ? "Roll back to " : "Activate ", code(id), "?"],
     text: "Requests in progress finish first, and new ones wait while the weights are swapped. If the swap fails, the present weights keep serving.",
@@ -83,7 +84,8 @@ function swap(verb, id, path) {
     ],
     verb,
     async run({ override }) {
-      const { number } = await admin("POST", path, { override: override.value.trim() || null });
+      // If someone else has swapped meanwhile, a rollback would go elsewhere than this dialog says.
+      const { number } = await admin("POST", path, { override: override.value.trim() || null, expected_active: active });
       return `Swap ${number} has started.`;
     },
   });

@@ -51,7 +51,7 @@ function tiles(scrape) {
   const ready = scrape.total("lethegate_ready") === 1;
   return [
     tile("Gate", ready ? "Ready" : "Not ready", ready ? "every detector is enforced" : "requests get 503", !ready),
-    tile("Refused", percent(judged ? refused / judged : null), `of ${count(judged, "request")} since start-up`),
+    tile("Share refused", percent(judged ? refused / judged : null), `of ${count(judged, "request")} since start-up`),
     tile("Refusals", number(refused), `${number(refused - inOutput)} on the prompt, ${number(inOutput)} on the output`),
     tile("Gate errors", number(errors), "failed closed, unanswered", errors > 0),
   ];
