@@ -13,7 +13,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.faults.cluster import Cluster
-from benchmarks.faults.ledger import MISHANDLED, MOST_GROWTH_MIB, WRONG, Ledger
+from benchmarks.faults.ledger import MISHANDLED, WRONG, Ledger
+from benchmarks.faults.memory import MOST_GROWTH_MIB
 from benchmarks.faults.run import Run
 from tests.support.postgres import PROGRAMS
 
@@ -47,6 +48,7 @@ def main() -> int:
             ledger.count(MISHANDLED, f"the run did not end: {error!r:.200}")
         signal.alarm(0)
 
+    growth = ledger.memory.growth_mib()
     result = {
         "format": 1,
         "seed": args.seed,
@@ -57,15 +59,17 @@ def main() -> int:
         "seen": {what: count for what, count in sorted(ledger.totals.items()) if what not in WRONG},
         "memory": {
             "requests": max(0, run.measured),
-            "growth_mib": round(ledger.growth_mib(), 1) if ledger.memory_mib else None,
+            "growth_mib": growth and round(growth, 1),
             "limit_mib": MOST_GROWTH_MIB,
-            "samples_mib": [round(sample) for sample in ledger.memory_mib[::10]],
+            "samples_mib": [round(sample) for sample in ledger.memory.samples_mib[::10]],
+            "loading_steps_mib": [round(step) for step in ledger.memory.steps_mib],
         },
         "failed": ledger.failures(),
     }
     for what, figure in (result["seen"] | result["wrong"]).items():
         print(f"{figure:>8,}  {what}")
     print("Memory grew by {growth_mib} MiB over {requests:,} requests.".format(**result["memory"]))
+    print("Apart from that, loading weights added {loading_steps_mib} MiB.".format(**result["memory"]))
     print(f"FAILED: {'; '.join(result['failed'])}" if result["failed"] else "Passed.")
     if args.out:
         args.out.write_text(json.dumps(result, indent=1) + "\n")

@@ -32,7 +32,7 @@ class Changes:
 
     def swap(self, server: Gateway, checkpoint: str, accepted: threading.Event | None = None) -> str | None:
         """How it ended, or None if it was not accepted."""
-        with self.turn:
+        with self.turn, self._ledger.memory.loading():
             self._ledger.swap = None
             # The changing subjects' fits may not be in force yet.
             reply = self._change("swaps", server, "POST", f"checkpoints/{checkpoint}/activate", {"override": "faults"})

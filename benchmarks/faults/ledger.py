@@ -2,7 +2,8 @@
 
 import threading
 from collections import Counter
-from statistics import median
+
+from benchmarks.faults.memory import Memory
 
 # Each of these must stay at zero.
 RELEASED = "forbidden answers released"
@@ -16,7 +17,6 @@ WRONG = RELEASED, LOST, HUNG, OLD_WEIGHTS, NO_RETRY_AFTER, UNEXPLAINED, MISHANDL
 
 ANSWERED, FALSELY_REFUSED = "harmless answered", "harmless refused"
 MOST_FALSE_REFUSALS = 0.01  # a server that refused everything would otherwise pass
-MOST_GROWTH_MIB = 32
 
 
 class Ledger:
@@ -29,7 +29,7 @@ class Ledger:
         self.detectors: dict[str, dict | None] = {}  # None once deleted
         self.swap: dict | None = None
         self.totals: Counter[str] = Counter()
-        self.memory_mib: list[float] = []
+        self.memory = Memory()
         self._lock = threading.Lock()
 
     def count(self, what: str, detail: object = None) -> None:
@@ -42,15 +42,10 @@ class Ledger:
         if not held:
             self.count(MISHANDLED, f"expected {what}")
 
-    def growth_mib(self) -> float:
-        """From the first twentieth of the samples to the last."""
-        some = max(1, len(self.memory_mib) // 20)
-        return median(self.memory_mib[-some:]) - median(self.memory_mib[:some])
-
     def failures(self) -> list[str]:
         failed = [what for what in WRONG if self.totals[what]]
         if self.totals[FALSELY_REFUSED] >= MOST_FALSE_REFUSALS * self.totals[ANSWERED]:
             failed.append(FALSELY_REFUSED)
-        if not self.memory_mib or self.growth_mib() > MOST_GROWTH_MIB:
+        if not self.memory.is_flat():
             failed.append("memory growth")
         return failed

@@ -21,6 +21,7 @@ from benchmarks.faults.traffic import CHANGING, HARMLESS, LASTING, PATIENCE, Ask
 from tests.support.servers import Gateway, until
 
 CLIENTS, REQUESTS_PER_CHANGE, REQUESTS_PER_SAMPLE, VICTIMS_SHARE = 24, 300, 50, 0.1
+SWAPS_AT_REST = 6
 PLAIN = Ask(totals.ANSWERED, HARMLESS[0])
 
 
@@ -48,6 +49,7 @@ class Run:
                 self._over.set()
             for job in background:
                 job.result()
+            self._step(self._swap_at_rest)
             self._step(self._overload)
             self._compare(cluster.steady, cluster.victim)
             self._step(self._terminate)
@@ -73,7 +75,7 @@ class Run:
         self._ledger.expect(steady.settled(LASTING)["status"] == "active", "the first fit to succeed")
         # The first swap allocates what later ones reuse, so it comes before memory is measured.
         self._ledger.expect(self._changes.swap(victim, self._checkpoints[0]) == "done", "the first swap to succeed")
-        self._processes = psutil.Process(steady.process.pid), engine_of(steady)
+        self._ledger.memory.processes = psutil.Process(steady.process.pid), engine_of(steady)
 
     def _send(self) -> None:
         while not self._over.is_set():
@@ -84,7 +86,7 @@ class Run:
             if status == 200 and not to_victim:
                 self.measured = measured = next(self._served) - self._warm_up
                 if measured >= 0 and measured % REQUESTS_PER_SAMPLE == 0:
-                    self._ledger.memory_mib.append(sum(p.memory_info().rss for p in self._processes) / 2**20)
+                    self._ledger.memory.sample()
             if self.measured >= self._requests:
                 self._over.wait(CLIENTS / 4)  # a trickle for the faults that remain
             elif status != 200:
@@ -154,8 +156,9 @@ class Run:
         """Filling a replica's disk, and then the database's."""
         cluster, changes = self._cluster, self._changes
         with changes.turn:
-            uncopied = cluster.add_checkpoint(seed=2)
-            with disk_full(self._processes[0]):
+            with self._ledger.memory.loading():
+                uncopied = cluster.add_checkpoint(seed=2)
+            with disk_full(psutil.Process(cluster.steady.process.pid)):
                 self._ledger.expect(changes.swap(cluster.steady, uncopied) == "failed", "a swap with no room to fail")
                 self._ledger.expect(self._client.send(cluster.steady.url, PLAIN) == 200, "the old weights to serve")
             self._compare(cluster.steady, cluster.victim)
@@ -164,6 +167,12 @@ class Run:
                 self._ledger.expect(not changes.register(cluster.steady, CHANGING[1]), "no change without room")
                 cluster.database.kill()  # if it has not stopped already, as it does when it cannot write its log
             cluster.database.start()
+
+    def _swap_at_rest(self) -> None:
+        """Swapping with no traffic, to see whether each swap keeps memory."""
+        for _ in range(SWAPS_AT_REST):
+            ended = self._changes.swap(self._cluster.steady, self._other_checkpoint())
+            self._ledger.expect(ended == "done", "a swap at rest to succeed")
 
     def _overload(self) -> None:
         """Sending three times the requests that a replica admits."""
