@@ -16,6 +16,7 @@ def test_every_step_is_counted_and_timed(tiny):
     def ask():
         tiny.chat("Go on.", max_tokens=40, ignore_eos=True).raise_for_status()
 
+    tiny.chat("Hello.")  # its end reports any steps that earlier tests left
     steps, seconds = rise(tiny, ask, ("lethegate_gate_steps_total", {}), ("lethegate_gate_seconds_total", {}))
     assert steps == 41 and seconds > 0  # the prompt, then one for each token
 
