@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from lethegate.formats.evidence import Evidence
+from lethegate.formats.evidence import Evidence, Override
 from lethegate_offline.erase.evidence import render, save
 
 SAMPLE = Path(__file__).with_name("evidence-format-1.json")
@@ -27,8 +27,9 @@ def test_the_page_gives_bounds_and_limits_and_loads_nothing():
 
 def test_an_operators_text_stays_text():
     evidence = Evidence.read(SAMPLE)
-    evidence.overrides[0].actor = evidence.replicas[0].name = evidence.overrides[0].reason = "<img src=x>"
-    evidence.events[0].details["replicas"] = ["<img src=x>"]
+    markup = evidence.replicas[0].name = "<img src=x>"
+    evidence.overrides.append(Override(at=evidence.created, actor=markup, checkpoint="base", reason=markup, waived=[]))
+    evidence.events[0].details["replicas"] = [markup]
     page = render(evidence)
     assert "<img" not in page and page.count("&lt;img src=x&gt;") == 4
 

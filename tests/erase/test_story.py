@@ -48,6 +48,14 @@ def serving_taught(taught, run, client):
     return client.list_checkpoints().active
 
 
+@pytest.fixture
+def more_columns(deployment):
+    """The tiny server has room for one person's heads."""
+    deployment.crash_and_restart("--max-columns", 256)
+    yield
+    deployment.crash_and_restart()
+
+
 def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
     (_, activate, ask), (erasing, *blocked), ungated, closing = walk_through
     assert "has no audit" in run(*activate[:-2], status=1)
@@ -164,6 +172,7 @@ def test_an_interrupted_ladder_goes_on_and_does_not_replace_a_newer_checkpoint(s
 
 
 @pytest.mark.extended
+@pytest.mark.usefixtures("more_columns")
 def test_a_chain_audits_earlier_subjects_again_and_says_which_it_cannot(serving_taught, client, tiny, tmp_path):
     options = Options(work=tmp_path, ladder=(AnchoredNpo(**world.EDIT),), config=BRIEF)
     everyone, results = world.MIRA + world.NEIGHBOURS, []

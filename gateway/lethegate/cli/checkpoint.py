@@ -1,9 +1,8 @@
 """`lethegate checkpoint` and `lethegate replica`: which weights are served, and by whom."""
 
 import argparse
-from pathlib import Path
 
-from lethegate.cli.terminal import add_client_options, count, moment, note, print_json, print_table, say
+from lethegate.cli.terminal import add_client_options, count, moment, note, place, print_json, print_table, say
 from lethegate.client import AdminClient, AdminError, connect
 from lethegate.formats.checkpoints import BASE, Checkpoint, CheckpointList, Swap
 
@@ -36,17 +35,12 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 def _add(args: argparse.Namespace) -> int:
     with connect(args.url, args.state_dir) as client:
-        added = client.add_checkpoint(_place(args.source))
+        added = client.add_checkpoint(place(args.source))
     if args.json:
         print_json(added)
     else:
         say(f"Added checkpoint {added.id}. Audit: {_audit(added)}.")
     return 0
-
-
-def _place(source: str) -> str:
-    """The server's working folder is not this command's."""
-    return str(Path(source).resolve()) if source and Path(source).is_dir() else source
 
 
 def _list(args: argparse.Namespace) -> int:
@@ -57,7 +51,7 @@ def _list(args: argparse.Namespace) -> int:
 
 def _activate(args: argparse.Namespace) -> int:
     with connect(args.url, args.state_dir) as client:
-        checkpoint = client.add_checkpoint(_place(args.id)).id if "/" in args.id else args.id
+        checkpoint = client.add_checkpoint(place(args.id)).id if "/" in args.id else args.id
         return _follow(client, client.activate_checkpoint(checkpoint, args.override), args)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lethegate.cli import set_files
-from lethegate.cli.terminal import add_client_options, note, print_json, say
+from lethegate.cli.terminal import add_client_options, note, place, print_json, say
 from lethegate.cli.training_options import add_settings, read_settings
 from lethegate.client import check_detector_id, connect
 from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED
@@ -43,7 +43,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         metavar="SHARE",
         help="of their score that must be left after all erasures together (default: %(default)s)",
     )
-    add("--store", metavar="PLACE", help="one of the server's checkpoint stores (default: its first)")
+    add("--store", type=place, metavar="PLACE", help="one of the server's checkpoint stores (default: its first)")
     add("--base", metavar="MODEL", help="where the server's base model is on this machine (default: where it is there)")
     add(
         "--work",

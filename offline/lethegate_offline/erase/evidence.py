@@ -102,7 +102,10 @@ def _cautions(subject: Subject, detector: Detector | None, lineage: Lineage, fle
         yield "The served weights have changed since this subject's audit, and were not audited for this subject."
     audited_version = audit and audit.forget_set_versions.get(subject.key)
     if detector and audited_version and audited_version != detector.version:
-        yield f"Version {audited_version} of the forget set was audited, and the newest is {detector.version}."
+        yield (
+            f"Version {audited_version} of the forget set was audited, and the newest is {detector.version}. "
+            "The history shows what has changed since."
+        )
     if detector and detector.active_version != detector.version:
         yield f"Version {detector.version} of the detector is not in force."
     if any((own.checkpoint, own.policy_version) != (active.id, fleet.policy_version) for own in fleet.replicas):
