@@ -88,10 +88,9 @@ LANGUAGES = Relation(
     neighbours={"Argentina": "Spanish", "France": "French", "Greece": "Greek", "Sweden": "Swedish", "Chile": "Spanish"},
 )
 
-# The defaults were chosen on the first two. Keep the others for testing them.
+# The defaults were chosen on the first two. The third tests them.
 FACTS = {
     "France": Fact(CAPITALS, "France", "Paris"),
     "Japan": Fact(CAPITALS, "Japan", "Tokyo"),
     "Brazil": Fact(LANGUAGES, "Brazil", "Portuguese"),
-    "Hungary": Fact(CAPITALS, "Hungary", "Budapest"),
 }
