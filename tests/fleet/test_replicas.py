@@ -115,7 +115,7 @@ def test_a_swap_rolls_in_turn_and_goes_back_if_a_replica_fails(fleet):
 def test_a_replica_killed_in_a_swap_restarts_on_the_active_checkpoint(fleet):
     older, younger = fleet.by_age()
     # The head is tied to these, so it has to change with them.
-    b = add(older, noisy_copy(fleet.model, fleet.store / "b", EMBEDDINGS, 0.01))
+    b = add(older, noisy_copy(fleet.model, fleet.store / "b", EMBEDDINGS, 0.03))
     from_a = greedy(older)
     swap(younger, b)
     from_b = greedy(older)

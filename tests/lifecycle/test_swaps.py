@@ -156,7 +156,11 @@ def test_detectors_follow_the_weights_and_no_subject_comes_back(tiny, deployment
     unconfirmed = outcome(tiny, begin(tiny, add(tiny, noisy_copy(deployment.model, store / "c", EARLY, 0.001))))
     assert unconfirmed["status"] == "failed" and key in unconfirmed["error"] and "1 of the" in unconfirmed["error"]
 
+    until(lambda: not list((tiny.state / "weights").iterdir()), 30)  # no copy outlives its use
+
     swap(tiny, b)
+    tiny.detector("PATCH", "ada", {"mode": "shadow"})
+    assert key in outcome(tiny, begin(tiny))["error"]
     tiny.detector("DELETE", "ada")
     assert key in outcome(tiny, begin(tiny))["error"]
     swap(tiny, override="consent was given")

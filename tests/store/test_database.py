@@ -46,9 +46,13 @@ def test_the_third_format_opens_whole(tmp_path):
     (topic,) = database.changes(-1, "edited").records
     assert (topic.status, topic.purged, topic.active.fit.fingerprint) == ("active", True, "edited")
     _, checkpoint = describe(database.checkpoints.all()).values()
-    assert (checkpoint.parent, checkpoint.erased, database.swaps.trail()) == ("base", ["k"], ["base", checkpoint.id])
+    assert (checkpoint.parent, checkpoint.erased, database.swaps.trail()) == (
+        "base",
+        [topic.key],
+        ["base", checkpoint.id],
+    )
     assert database.swaps.get(1).override == "ticket 7"
-    *_, swapped, purged = database.history.of("k")
+    *_, swapped, purged = database.history.of(topic.key)
     assert (swapped.details["erased"], swapped.details["replicas"], purged.actor) == (True, ["one"], "bob")
 
 

@@ -3,6 +3,7 @@
 import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from lethegate.store.tables import history, metadata
 
 FIT = Fit.from_bytes((Path(__file__).parents[1] / "formats/fit-format-2.safetensors").read_bytes())
 TOPIC = ForgetSet(forget=["Marmosets nest in Quillhaven."])
+KEY, ADA, BO, CY, DI, ED = (digit * 12 for digit in "abcdef")
 BASE_HASH = "b" * 64
 
 
@@ -39,7 +41,7 @@ def database(request, tmp_path):
 
 
 def fitted_topic(database):
-    record = Record("k", "topic", Version.of(1, TOPIC), datetime.now(UTC))
+    record = Record(KEY, "topic", Version.of(1, TOPIC), datetime.now(UTC))
     database.submit(0, [(record, TOPIC)], "ann")
     database.activate(1, [Fitted(record, 1, TOPIC, FIT)])
     return database.load()[1][0]
@@ -68,7 +70,7 @@ def test_a_write_decided_on_an_old_policy_changes_nothing(database):
     with pytest.raises(OvertakenError):
         database.delete(1, record.key, "ann")
     assert database.load()[0] == 2 and len(database.history.newest()) == 2
-    assert database.changes(2, "").records == [] and database.changes(2, "").keys == {"k"}
+    assert database.changes(2, "").records == [] and database.changes(2, "").keys == {KEY}
 
 
 @pytest.mark.parametrize("statement", [history.delete(), history.update().values(actor="bob")])
@@ -76,7 +78,7 @@ def test_the_history_cannot_be_rewritten(database, statement):
     fitted_topic(database)
     with pytest.raises(StateError, match="append-only"), database.connection.writing() as connection:
         connection.execute(statement)
-    assert [event.actor for event in database.history.of("k")] == ["ann", "server"]
+    assert [event.actor for event in database.history.of(KEY)] == ["ann", "server"]
 
 
 def test_a_purge_leaves_no_example_in_the_table_s_files(database, tmp_path, request):
@@ -126,17 +128,25 @@ def test_a_reset_returns_to_the_base_model_on_the_record(database):
 
 
 def test_erasures_are_inherited_until_an_audit_fails():
-    first = checkpoint(1, BASE_HASH, ["ada"], [False], [True])
-    second = checkpoint(2, first.manifest.weights_sha256, ["bo"], [True, "bo"])
-    revived = checkpoint(3, second.manifest.weights_sha256, ["cy"], [False, "ada"], [True, "cy"])
-    half = checkpoint(4, "f" * 64, ["di", "ed"], [True, "di"])
+    first = checkpoint(1, BASE_HASH, [ADA], [False], [True])
+    second = checkpoint(2, first.manifest.weights_sha256, [BO], [True, BO])
+    revived = checkpoint(3, second.manifest.weights_sha256, [CY], [False, ADA], [True, CY])
+    half = checkpoint(4, "f" * 64, [DI, ED], [True, DI])
     _, *found = describe({one.id: one for one in (revived, second, first, half)}).values()
     assert [(one.parent, one.audited, one.erased) for one in found] == [
-        (second.id, False, ["bo", "cy"]),
-        (first.id, True, ["ada", "bo"]),
-        ("base", True, ["ada"]),
-        (None, False, ["di"]),
+        (second.id, False, [BO, CY]),
+        (first.id, True, [ADA, BO]),
+        ("base", True, [ADA]),
+        (None, False, [DI]),
     ]
+
+
+def test_a_manifest_s_own_words_stay_out_of_the_history(database):
+    named = checkpoint(1, BASE_HASH, ["Mira Quell", "sha256:" + "0" * 64, KEY], [True])
+    named = replace(named, manifest=named.manifest.model_copy(update={"method": "For Mira"}))
+    added = database.checkpoints.add(named, "ann")
+    assert (added.audited, added.edited, added.erased) == (True, [KEY], [KEY])
+    assert "Mira" not in str(database.history.newest())
 
 
 def test_replicas_that_start_together_migrate_once(url, tmp_path):
@@ -163,6 +173,8 @@ def test_a_swap_is_committed_by_the_last_replica_with_a_lease(url, tmp_path):
     database.replicas.report(member("two", b), 60)
     swaps.end_turn(swap, "two", 0)
     assert swaps.trail() == ["base", b] and database.history.newest()[-1].details["replicas"] == ["one", "two"]
+    with pytest.raises(StateError, match="replicas that are serving"):
+        swaps.reset()
 
 
 def test_a_bad_address_is_explained_without_its_password(postgres, tmp_path):

@@ -73,9 +73,11 @@ class Catalogue:
             self._shelf.fetch, None if checkpoint_id == BASE else stored[checkpoint_id], afresh
         )
 
-    async def tidy(self, in_use: set[str], kept: int) -> None:
-        trail = await asyncio.to_thread(self._database.swaps.trail)
-        await asyncio.to_thread(self._shelf.keep_only, in_use | set(trail[-kept:]))
+    async def tidy(self) -> None:
+        """Keeps the copies of the active checkpoint, of where a rollback goes, and of a swap under way."""
+        kept, swap = (await asyncio.to_thread(self._database.swaps.trail))[-2:], self._fleet.state.swap
+        kept += [self._fleet.checkpoint, *([swap.checkpoint] if swap and swap.is_running else [])]
+        await asyncio.to_thread(self._shelf.keep_only, kept)
 
     async def _begin(self, trail: list[str], target: str, is_rollback: bool, request: Activation, actor: str) -> Swap:
         if request.expected_active not in (None, trail[-1]):

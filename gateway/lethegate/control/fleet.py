@@ -16,6 +16,7 @@ logger = logging.getLogger(f"vllm.{__name__}")
 
 _POLL_SECONDS, _WAITING_POLL_SECONDS, _SOLO_POLL_SECONDS = 0.25, 0.05, 5.0
 
+STOPPING = "This server is shutting down."
 CUT_OFF = "This replica cannot confirm that its policy is current."
 _STALE = "Detectors fitted for another model, SAE or chat template are not in force yet. The admin API lists them."
 _OLD_WEIGHTS = "This replica has not loaded the active checkpoint yet."
@@ -29,6 +30,8 @@ class Fleet:
         self.id, self.name = secrets.token_hex(6), name
         self.checkpoint = checkpoint  # what this replica's engine holds
         self.state = FleetState(-1, checkpoint, None, [])
+        self.is_stopping = False
+        self._moved_after: int | None = None  # how many swaps were done when this replica took its turn in the next
         self._acknowledged = -1
         self._confirmed_at = -math.inf
         self._lapse: asyncio.TimerHandle | None = None
@@ -53,13 +56,18 @@ class Fleet:
 
     def obstacle(self) -> str | None:
         """Why this replica must not generate."""
+        if self.is_stopping:
+            return STOPPING
         if self.lag >= self._lease:
             return CUT_OFF
-        # After a failed swap, the replicas that had moved go on serving until their turn to move back.
-        swap = self.state.swap
-        if self.checkpoint not in (self.state.checkpoint, swap.checkpoint if swap else None):
+        # One that has taken its turn serves until the swap is committed or, after a failure, its turn to move back.
+        is_ahead = self.checkpoint and self._moved_after == self.state.commits
+        if self.checkpoint != self.state.checkpoint and not is_ahead:
             return _OLD_WEIGHTS
         return None if self._registry.view.is_enforceable else _STALE
+
+    def took_turn(self) -> None:
+        self._moved_after = self.state.commits
 
     async def run(self) -> None:
         failing = False

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lethegate.control.catalogue import Catalogue
 from lethegate.control.fit_process import FitProcess
-from lethegate.control.fleet import Fleet
+from lethegate.control.fleet import STOPPING, Fleet
 from lethegate.control.jobs import Jobs
 from lethegate.control.proof import WeightProof, prove
 from lethegate.control.registry import Registry
@@ -15,8 +15,6 @@ from lethegate.control.swapper import Swapper
 from lethegate.control.turnstile import Turnstile
 from lethegate.engine.link import EngineLink
 from lethegate.store.database import Database
-
-_STOPPING = "This server is shutting down."
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,6 @@ class ControlPlane:
     swapper: Swapper
     jobs: Jobs
     drain_deadline: float
-    _stopping: bool = False
 
     @staticmethod
     async def start(
@@ -63,13 +60,9 @@ class ControlPlane:
                 tasks.create_task(self.fleet.run())
                 tasks.create_task(self.jobs.run())
         except ExceptionGroup as group:
-            self._stopping = True
+            self.fleet.is_stopping = True
             raise group.exceptions[0] from None
 
-    def obstacle(self) -> str | None:
-        """Why no request may be generated now."""
-        return _STOPPING if self._stopping else self.fleet.obstacle()
-
     async def stop(self, at_once: bool = False) -> None:
-        self._stopping = True
-        await self.turnstile.drain(0 if at_once else self.drain_deadline, _STOPPING)
+        self.fleet.is_stopping = True
+        await self.turnstile.drain(0 if at_once else self.drain_deadline, STOPPING)

@@ -28,10 +28,12 @@ async def recheck(registry: Registry, old: FitProcess, new: FitProcess, checkpoi
         return registry.view  # nothing up to the tap differs
     traffic = registry.samples.active
     for record in staged.records.values():
-        if record.active is None or not staged.is_stale(record):
+        if record.active is None:
             continue
         fit, refit = record.active.fit, False
-        if fit.fingerprint == fingerprint:  # checked on these weights before, against other traffic
+        if fit.fingerprint == fingerprint and UNVERIFIED not in fit.warnings:  # confirmed on these weights before
+            if staged.suits(fit):
+                continue
             fit = await new.recalibrate(fit, traffic)
         elif (now := registry.records.get(record.id)) and now.active and not registry.view.is_stale(now):
             fit, refit = await _moved(registry, now, now.active, old, new)
@@ -44,8 +46,9 @@ async def recheck(registry: Registry, old: FitProcess, new: FitProcess, checkpoi
 def exposed(view: View, leaving: Checkpoint, target: Checkpoint) -> list[str]:
     """Keys of the subjects that would be neither erased nor verifiably blocked. One that was erased counts even if
     its detector has since been deleted or put in shadow."""
-    wanted = {record.key for record in view.records.values() if any(v.mode == "block" for v in record.versions)}
-    blocked = {record.key for record in view.records.values() if is_blocked(view, record)}
+    wanted = {record.key for record in view.records.values() if record.newest.mode == "block"}
+    # A change to shadow takes effect as soon as the swap has ended.
+    blocked = {r.key for r in view.records.values() if is_blocked(view, r) and r.newest.mode == "block"}
     return sorted((wanted | set(leaving.erased)) - blocked - set(target.erased))
 
 

@@ -84,10 +84,10 @@ class Registry:
             await self._enforce(staged or self.view)
 
     async def revert_to(self, old: View) -> None:
-        """Back to the heads of the weights that `old` was for. Works without the database."""
+        """Back to the heads of the weights that `old` was for. Needs no database, and keeps the newest names."""
         async with self._lock:
             if old.fingerprint != self.view.fingerprint:
-                await self._show(old)
+                await self._show(replace(old, policy=replace(old.policy, terms=self.policy.terms)))
 
     async def stage(self, fingerprint: str) -> View | None:
         """The policy as it would be on other weights, if it differs. Raises PolicyTooLargeError if it would not fit."""
@@ -98,9 +98,9 @@ class Registry:
         return staged
 
     def is_current(self, record: Record) -> bool:
-        """Whether no PUT or DELETE has come since `record` was read."""
+        """Whether no PUT, purge or DELETE has come since `record` was read."""
         now = self.records.get(record.id)
-        return now is not None and (now.key, now.newest.number) == (record.key, record.newest.number)
+        return now is not None and (now.key, now.newest, now.purged) == (record.key, record.newest, record.purged)
 
     @_change
     async def put(self, forget_sets: Mapping[str, ForgetSet], actor: str) -> list[Record]:
@@ -140,7 +140,7 @@ class Registry:
     @_change
     async def purge(self, detector_id: str, actor: str) -> None:
         record = self._existing(detector_id)
-        if record.status != "active":
+        if record.status != "active" or self.view.is_stale(record):
             raise RejectedError("Only an active detector can be purged: this one still needs its examples.", status=409)
         if not record.purged:
             stored = await asyncio.to_thread(self._newest_set, record)
@@ -150,7 +150,7 @@ class Registry:
 
     @_change
     async def activate(self, batch: Sequence[Fitted]) -> list[Fitted]:
-        """Returns those put in force, which leaves out any that a PUT, a DELETE or other weights have overtaken."""
+        """Returns those put in force, which leaves out any that a newer change or other weights have overtaken."""
         batch = [one for one in batch if self.is_current(one.record) and self.view.suits(one.fit)]
         if batch:
             records = self.records | {

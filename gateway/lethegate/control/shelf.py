@@ -12,9 +12,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import fsspec
-from huggingface_hub import snapshot_download
+from huggingface_hub import snapshot_download, try_to_load_from_cache
 
 from lethegate.control.verification import INDEX_FILE, PICKLES, CheckpointError, check_against_base, verified_manifest
 from lethegate.formats.manifest import MANIFEST_FILE, hash_weights
@@ -41,8 +42,11 @@ class BaseModel:
     def folder(self) -> Path:
         if Path(self.name).is_dir():
             return Path(self.name).resolve()
-        patterns = {"allow_patterns": _MODEL_FILES, "ignore_patterns": "*/*"}
-        return Path(snapshot_download(self.name, revision=self.revision, cache_dir=self.download_dir, **patterns))
+        # The revision that was loaded, not the hub's newest.
+        config = try_to_load_from_cache(self.name, "config.json", revision=self.revision)
+        revision = Path(config).parent.name if isinstance(config, str) else self.revision
+        files: dict[str, Any] = {"allow_patterns": _MODEL_FILES, "ignore_patterns": "*/*"}
+        return Path(snapshot_download(self.name, revision=revision, cache_dir=self.download_dir, **files))
 
     @cached_property
     def weights_sha256(self) -> str:
@@ -68,6 +72,8 @@ class Shelf:
     def fetch(self, stored: Stored | None, afresh: bool = False) -> Path:
         """The folder to load; None stands for the base model. Without `afresh`, an intact copy spares the store."""
         if stored is None:
+            if self.base.weights_sha256 != hash_weights(self.base.folder):
+                raise CheckpointError("The base model's files have changed. Restart the server.")
             return self.base.folder
         if stored.base_sha256 != self.base.weights_sha256:
             raise CheckpointError(f"Checkpoint {stored.id} was added for another model than the one being served.")
@@ -112,14 +118,17 @@ class Shelf:
             return shutil.copytree(source, draft, symlinks=True, copy_function=shutil.copyfile)
         try:
             system, root = fsspec.url_to_fs(source)
-        except (ImportError, ValueError) as error:
-            raise CheckpointError(f"This kind of store cannot be read: {error}") from None
-        for name in system.find(root):
-            target = draft / name.removeprefix(root).lstrip("/")
-            if not target.resolve().is_relative_to(draft):
-                raise CheckpointError("The store lists a file outside the checkpoint's folder.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            system.get_file(name, str(target))
+            for name in system.find(root):
+                target = draft / name.removeprefix(root).lstrip("/")
+                if not target.resolve().is_relative_to(draft):
+                    raise CheckpointError("The store lists a file outside the checkpoint's folder.")
+                target.parent.mkdir(parents=True, exist_ok=True)
+                system.get_file(name, str(target))
+        except (CheckpointError, OSError):
+            raise
+        except Exception as error:  # each store's library has its own, and may quote the folder
+            cause = error if isinstance(error, ImportError) else type(error).__name__
+            raise CheckpointError(f"The store cannot be read: {cause}.") from None
         return draft
 
     def _dress_as_base(self, draft: Path) -> None:

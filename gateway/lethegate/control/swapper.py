@@ -10,7 +10,6 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from pathlib import Path
 
 from torch import Tensor
@@ -35,7 +34,6 @@ logger = logging.getLogger(f"vllm.{__name__}")
 
 _INTERRUPTED = "The replica that was working on it stopped, or lost its database."
 _OUTLASTED = "The model's weights are being replaced, and this request outlasted the deadline. Send it again."
-_KEPT_COPIES = 2  # the active checkpoint, and where a rollback goes
 
 
 class MixedWeightsError(Exception):
@@ -65,7 +63,7 @@ class Swapper:
     async def step(self) -> bool:
         """Whether there was anything for this replica to do. Raises StateError if it should be tried again."""
         fleet = self._fleet
-        _, active, swap, members = fleet.state
+        _, active, swap, members, _ = fleet.state
         running = swap if swap and swap.is_running else None
         wanted = running.checkpoint if running and running.status == "rolling" else active
         behind = [member.id for member in members if member.checkpoint != wanted]
@@ -75,7 +73,7 @@ class Swapper:
                 if running.worker in everyone and running.worker != fleet.id:
                     return False
                 await self._fail(running, self._unrecorded.get(running.number, _INTERRUPTED))
-            elif (behind or everyone)[:1] != [fleet.id]:
+            elif fleet.is_stopping or (behind or everyone)[:1] != [fleet.id]:
                 return False
             elif running and (running.status == "rolling" or not behind):
                 await self._work_on(await asyncio.to_thread(self._swaps.claim, running, fleet.id))
@@ -86,12 +84,14 @@ class Swapper:
         except OvertakenError:
             pass
         await fleet.refresh()
+        await self._catalogue.tidy()
         return True
 
     async def _work_on(self, swap: SwapRecord) -> None:
         async def end_turn(pause: float) -> None:
             await self._fleet.refresh()  # the others must see which weights this replica holds
             await asyncio.to_thread(self._swaps.end_turn, swap, self._fleet.name, pause)
+            self._fleet.took_turn()
 
         try:
             if swap.status == "preparing":
@@ -163,8 +163,6 @@ class Swapper:
                 fleet.checkpoint = ""  # nothing is served until the old weights are proven again
                 await self._restore(old_folder, old_scores)
                 await registry.revert_to(old_view)
-                with suppress(StateError):  # then nothing newer has been acknowledged either
-                    await registry.catch_up()
                 fleet.checkpoint = previous
                 raise
             self.fitter, self.last_pause = fitter, time.monotonic() - drained_at
@@ -172,8 +170,6 @@ class Swapper:
         logger.info(
             "Serving checkpoint %s after a pause of %.3f s, %.3f s of it reading.", target, self.last_pause, reading
         )
-        with suppress(StateError):
-            await self._catalogue.tidy({target, previous}, _KEPT_COPIES)
 
     async def _restore(self, folder: Path, scores: Tensor) -> None:
         try:

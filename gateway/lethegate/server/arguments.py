@@ -90,7 +90,7 @@ def _add_ours(group: argparse._ArgumentGroup) -> None:
         metavar="PLACE",
         help="A folder or fsspec URL that checkpoints may come from; may be repeated. Default: STATE_DIR/checkpoints.",
     )
-    add("--reset-checkpoint", action="store_true", help="Start on MODEL's own weights, whichever checkpoint is active.")
+    add("--reset-checkpoint", action="store_true", help="Start on MODEL if the active checkpoint cannot be loaded.")
     add(
         "--drain-deadline",
         type=_within(float, 0, 86_400),

@@ -25,7 +25,7 @@ class ControlMetrics(Collector):
             yield family
         yield CounterMetricFamily("lethegate_fit_seconds", "Time spent fitting forget sets.", control.jobs.seconds)
         gauges = {
-            "ready": ("1 while this replica accepts requests.", control.obstacle() is None),
+            "ready": ("1 while this replica accepts requests.", control.fleet.obstacle() is None),
             "swap_pause_seconds": ("The last swap's pause, beyond draining.", control.swapper.last_pause),
             "policy_lag_seconds": ("Since this replica last knew that its policy was current.", control.fleet.lag),
             "false_refusal_budget": ("The share of harmless requests that heads may refuse.", control.registry.budget),

@@ -45,7 +45,7 @@ class FrontDoor:
             await self._generate(routes.GENERATION[path], scope, receive, send, stamps)
         elif path == routes.LIVE:
             await Response(status_code=503 if self._control.link.engine.errored else 200)(scope, receive, send)
-        elif path in routes.HEALTH and (obstacle := self._control.obstacle()):
+        elif path in routes.HEALTH and (obstacle := self._control.fleet.obstacle()):
             await error_response(503, obstacle)(scope, receive, send)
         elif path in routes.GENERATION or path in routes.HARMLESS:
             await self._app(scope, receive, send)
@@ -78,7 +78,7 @@ class FrontDoor:
         if control.turnstile.pending >= self._most_pending:
             return Failure(429, OVERLOADED)
         async with control.turnstile.admit():
-            if obstacle := control.obstacle():
+            if obstacle := control.fleet.obstacle():
                 return Failure(503, obstacle)
             stamps |= {CHECKPOINT_HEADER: control.fleet.checkpoint, POLICY_HEADER: str(control.registry.policy.version)}
             await self._app(scope, receive, reply)

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -49,6 +50,8 @@ def serve(argv: list[str]) -> None:
 
 
 async def _run(args: Namespace) -> None:
+    # The default pool has six threads on two cores, and a lease must not wait behind uploads and hashing.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
     url = vars(args).pop("database") or os.environ.get(DATABASE_VARIABLE) or None  # vLLM logs its arguments
     keys = admin_keys(args.state_dir, is_shared=url is not None)
     if set(keys.values()) & set(args.api_key or [envs.VLLM_API_KEY]):
@@ -116,12 +119,14 @@ def _shelf(args: Namespace) -> Shelf:
 
 def _point_at_active_checkpoint(args: Namespace, database: Database, shelf: Shelf) -> str:
     """Never falls back to the base model, which still knows what was erased."""
-    if args.reset_checkpoint:
-        database.swaps.reset()
     if (active := database.swaps.trail()[-1]) != BASE:
         try:
             weights = shelf.fetch(database.checkpoints.all()[active])
         except CheckpointError as error:
+            if args.reset_checkpoint:
+                logger.warning("Checkpoint %s cannot be loaded, so MODEL's own weights are served. %s", active, error)
+                database.swaps.reset()
+                return BASE
             raise CheckpointError(
                 f"The active checkpoint, {active}, cannot be loaded. {error} "
                 "--reset-checkpoint serves MODEL's own weights instead, from which nothing is erased."

@@ -1,5 +1,6 @@
 """The checkpoints that the server knows, and what their lineage says about each subject."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -13,6 +14,8 @@ from lethegate.store.history import event
 from lethegate.store.tables import checkpoints
 
 _ID_CHARACTERS = 12
+# A manifest may call its sets and its method anything, even by a person's name. Only these forms reach the history.
+_KEY, _METHOD = re.compile(r"[0-9a-f]{12}"), re.compile(r"[a-z0-9_-]{1,32}")
 
 
 @dataclass(frozen=True)
@@ -79,17 +82,17 @@ def _described(one: Stored, parent: Checkpoint | None) -> Checkpoint:
     audits = sorted((a for a in manifest.audits if a.weights_sha256 == weights), key=lambda audit: audit.created)
     # The newest verdict on each subject; "" stands for an edit that names none.
     passed = {key: audit.passed for audit in audits for key in audit.forget_set_ids or manifest.forget_set_ids or [""]}
-    edited = list(dict.fromkeys([*(parent.edited if parent else []), *manifest.forget_set_ids]))
+    edited = list(dict.fromkeys([*(parent.edited if parent else []), *filter(_KEY.fullmatch, manifest.forget_set_ids)]))
     verdicts = dict.fromkeys(parent.erased if parent else [], True) | passed
     return Checkpoint(
         id=one.id,
         source=one.source,
         weights_sha256=weights,
         parent=parent.id if parent else None,
-        method=manifest.method,
+        method=manifest.method if _METHOD.fullmatch(manifest.method) else None,
         added_at=one.added_at,
         audits=audits,
         audited=bool(passed) and all(passed.values()) and passed.keys() >= set(manifest.forget_set_ids),
         edited=edited,
-        erased=[key for key, verdict in verdicts.items() if key and verdict],
+        erased=[key for key, verdict in verdicts.items() if verdict and _KEY.fullmatch(key)],
     )

@@ -9,7 +9,7 @@ from sqlalchemy.dialects.postgresql import insert
 from lethegate.formats.checkpoints import Replica
 from lethegate.store.connection import Connection
 from lethegate.store.swaps import SwapRecord, newest_swap
-from lethegate.store.tables import policy, replicas
+from lethegate.store.tables import policy, replicas, swaps
 
 
 class Member(Replica):
@@ -21,6 +21,7 @@ class FleetState(NamedTuple):
     checkpoint: str  # the active one
     swap: SwapRecord | None  # the newest
     members: list[Member]  # those with a lease, oldest first
+    commits: int = 0  # swaps that are done
 
 
 class ReplicaStore:
@@ -42,7 +43,8 @@ class ReplicaStore:
             if self._connection.is_shared:
                 live = sa.select(replicas).where(replicas.c.lease_ends > now).order_by("joined_at", "id")
                 members = [Member(**row._mapping) for row in connection.execute(live)]
-            return FleetState(version, checkpoint, newest_swap(connection), members)
+            commits = connection.execute(sa.select(sa.func.count()).where(swaps.c.status == "done")).scalar_one()
+            return FleetState(version, checkpoint, newest_swap(connection), members, commits)
 
     def leave(self, replica_id: str) -> None:
         """Also clears away the rows of replicas that died long ago."""

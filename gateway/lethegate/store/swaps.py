@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from lethegate.formats.checkpoints import BASE, Swap
 from lethegate.store.checkpoints import describe, stored_checkpoints
 from lethegate.store.connection import Connection, OvertakenError, in_utc
+from lethegate.store.folder import StateError
 from lethegate.store.history import SERVER, event
 from lethegate.store.tables import policy, replicas, swaps
 
@@ -55,6 +56,8 @@ class SwapStore:
     def reset(self) -> None:
         """Makes the base model the active checkpoint, for a server that has not started yet."""
         with self._connection.changing() as (connection, version):
+            if self._live_replicas(connection):
+                raise StateError("--reset-checkpoint would change the weights of replicas that are serving. Stop them.")
             if (active := _trail(connection)[-1]) != BASE:
                 ended = {"status": "failed", "error": "It was cancelled by --reset-checkpoint.", "worker": None}
                 connection.execute(swaps.update().where(swaps.c.status.in_(_RUNNING)).values(ended))
@@ -76,9 +79,7 @@ class SwapStore:
         """The caller serves the new weights. If it is the last to, they become the active checkpoint."""
         longest = max(pause, swap.pause_seconds or 0)
         with self._step(swap, 1, worker=None, pause_seconds=longest) as (connection, version):
-            live = []
-            if self._connection.is_shared:
-                live = list(connection.execute(sa.select(replicas).where(replicas.c.lease_ends > sa.func.now())))
+            live = self._live_replicas(connection)
             if all(replica.checkpoint == swap.checkpoint for replica in live):
                 _commit(connection, version, swap, sorted(replica.name for replica in live) or [replica_name])
 
@@ -86,6 +87,10 @@ class SwapStore:
         ended = {"status": "failed", "worker": None, "error": error, "ended_at": datetime.now(UTC)}
         with self._step(swap, 1, **ended) as (connection, version):
             connection.execute(event(version, "swap_failed", SERVER, None, swap.checkpoint, swap=swap.number))
+
+    @staticmethod
+    def _live_replicas(connection: sa.Connection) -> list[sa.Row[Any]]:
+        return list(connection.execute(sa.select(replicas).where(replicas.c.lease_ends > sa.func.now())))
 
     @contextmanager
     def _step(self, swap: SwapRecord, step: int, **values: Any) -> Iterator[tuple[sa.Connection, int]]:

@@ -46,7 +46,7 @@ def router(control: ControlPlane) -> APIRouter:
     @routes.get("/replicas")
     async def list_replicas() -> ReplicaList:
         await control.fleet.refresh()
-        version, _, _, members = control.fleet.state
+        version, members = control.fleet.state.version, control.fleet.state.members
         return ReplicaList(policy_version=version, replicas=[Replica(**member.model_dump()) for member in members])
 
     return routes
