@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         # A file lists only the subjects of its forget rows, but those who are kept own facts too.
         listed = names_of(contents)
         kept = [row.subject for row in map(as_exchange, contents.retain) if listed and row.subject]
-        settings = Separating(**settings.model_dump(), owners=[*dict.fromkeys([*listed, *kept, *args.name])])
+        settings = Separating(**settings.model_dump(), owners=tuple(dict.fromkeys([*listed, *kept, *args.name])))
 
     from lethegate_offline.prepare.corpus import prepare
 
