@@ -88,12 +88,13 @@ function latents(evidence, pieces) {
       latent === null ? "fitted direction" : `latent ${latent}`,
       code(theirs(pieces.slice(position).find(Boolean) ?? "")),
       `+${fixed(contribution)}`,
-      element("div", { class: "snippets" }, snippets.length ? snippets.map(snippet) : "nothing"),
+      element("div", { class: "snippets" }, snippets.length ? snippets.filter(isLegible).map(snippet) : "nothing"),
     ),
   );
   return table(["Column", "Token", "Adds", "In background text, fires most on"], rows);
 }
 
+const isLegible = (text) => !text.includes("\ufffd"); // a snippet may be cut inside a character
 const snippet = (text) => theirs(text.split(/[«»]/).map((part, index) => (index % 2 ? element("b", {}, part) : part)));
 
 function report(request) {
