@@ -19,7 +19,8 @@ def top_snippets(columns: Columns, teaching: Tapped, tokenizer: Any) -> list[lis
         *before, token = teaching.tokens[at - int(lead[at]) : at + 1].tolist()
         return f"{tokenizer.decode(before, skip_special_tokens=True)}«{tokenizer.decode([token])}»".strip()
 
+    found = (map(snippet, places[rows[own > 0]].tolist()) for own, rows in zip(values.T, best.T, strict=True))
+    # A token can end inside a character.
     return [
-        list(dict.fromkeys(map(snippet, places[rows[own > 0]].tolist())))[:_SNIPPETS]
-        for own, rows in zip(values.T, best.T, strict=True)
+        [text for text in dict.fromkeys(own) if "\N{REPLACEMENT CHARACTER}" not in text][:_SNIPPETS] for own in found
     ]
