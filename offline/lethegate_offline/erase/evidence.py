@@ -22,6 +22,7 @@ NOT_CLAIMED = (
     "That a block erases anything. The gate controls access, and a request that it does not recognise gets through.",
     "That nothing can recover a fact. An audit tries the listed attacks on the supplied examples, and is no proof.",
     "That facts which were not among those examples are gone.",
+    "That the model will not guess. It may give a wrong answer that is close to a fact, which no audit counts.",
     "That the edited model equals one that never saw the data.",
     "That other copies are gone. The base model and earlier checkpoints still hold what they learned, and training "
     "data, backups, logs and retrieval indexes are outside Lethegate.",
