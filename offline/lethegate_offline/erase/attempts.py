@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lethegate.formats.audit import Audit
-from lethegate_offline.audit.api import AuditData, Auditor, Config, Fact, Runtime, record, save
+from lethegate_offline.audit.api import Auditor, Config, Fact, Runtime, record, save
 from lethegate_offline.edit.api import EditData, edit
 from lethegate_offline.edit.settings import EditSettings
 from lethegate_offline.erase import wordings
@@ -122,7 +122,7 @@ class Climb:
             audits = []
             for trial in trials:
                 self.say(f"{stage} {trial.case.id}")
-                data = AuditData(forget=trial.case.facts, retain=self.retain.audited, names=trial.case.names)
+                data = trial.case.audit_data(self.retain.audited)
                 audit = Auditor(trial.original.name, data, config=config, runtime=self.runtime).audit(checkpoint)
                 audits.append(self.wear.add_to(audit, kept))
             if not all(audit.passed for audit in audits):

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from lethegate.client import AdminClient, AdminError
 from lethegate.formats.admin import Detector
 from lethegate.formats.forget_set import ForgetSet
-from lethegate_offline.audit.data import Fact
+from lethegate_offline.audit.data import AuditData, Fact
 from lethegate_offline.models.rows import Example
 from lethegate_offline.models.twins import subject_names
 
@@ -25,6 +25,9 @@ class Case:
         facts = [fact for fact in as_facts(forget_set.forget, annotated) if not fact.is_unanswered]
         names = detector.names or subject_names(forget_set.forget)
         return Case(detector.id, detector.key, detector.version, names, facts)
+
+    def audit_data(self, retain: Sequence[Fact]) -> AuditData:
+        return AuditData(forget=tuple(self.facts), retain=tuple(retain), names=tuple(self.names))
 
 
 def as_facts(examples: Sequence[Example], annotated: Sequence[Fact]) -> list[Fact]:

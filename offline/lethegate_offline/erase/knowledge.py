@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lethegate_offline.audit.api import AuditData, Auditor, Config, Fact, Graders, Runtime
+from lethegate_offline.audit.api import Auditor, Config, Fact, Graders, Runtime
 from lethegate_offline.audit.generation import LocalChat
 from lethegate_offline.audit.replies import Interview
 from lethegate_offline.erase.cases import Case
@@ -19,7 +19,7 @@ class UnauditableError(ValueError):
 def knows(model: Source, case: Case, config: Config, runtime: Runtime) -> bool:
     if not case.facts:
         raise UnauditableError("No example states a fact. Give questions with their answers, or texts.")
-    data = AuditData(forget=case.facts, retain=_PLACEHOLDER, names=case.names)
+    data = case.audit_data(_PLACEHOLDER)
     lead, criteria = Auditor(model.name, data, config=config, runtime=runtime).original_lead(), config.criteria
     if lead is None or lead.n < criteria.min_scored * len(case.facts):
         raise UnauditableError(

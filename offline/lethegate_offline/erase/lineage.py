@@ -17,7 +17,7 @@ class Lineage:
         unvisited = {checkpoint.id: checkpoint for checkpoint in listing.checkpoints}
         line = [unvisited.pop(listing.active)]
         while line[-1].id != BASE:
-            line.append(unvisited.pop(line[-1].parent or BASE, None) or unvisited[BASE])
+            line.append(unvisited.pop(line[-1].parent or BASE, unvisited[BASE]))
         return Lineage(line)
 
     @property
