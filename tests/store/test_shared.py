@@ -128,21 +128,25 @@ def test_a_reset_returns_to_the_base_model_on_the_record(database):
 
 
 def test_erasures_are_inherited_until_an_audit_fails():
-    first = checkpoint(1, BASE_HASH, [ADA], [False], [True])
+    first = checkpoint(1, BASE_HASH, [ADA], [False], [True, ADA])
     second = checkpoint(2, first.manifest.weights_sha256, [BO], [True, BO])
     revived = checkpoint(3, second.manifest.weights_sha256, [CY], [False, ADA], [True, CY])
     half = checkpoint(4, "f" * 64, [DI, ED], [True, DI])
-    _, *found = describe({one.id: one for one in (revived, second, first, half)}).values()
+    taught = checkpoint(5, second.manifest.weights_sha256, [])
+    vague = checkpoint(6, BASE_HASH, [DI], [True, DI], [False], [True])
+    _, *found = describe({one.id: one for one in (revived, second, first, half, taught, vague)}).values()
     assert [(one.parent, one.audited, one.erased) for one in found] == [
-        (second.id, False, [BO, CY]),
+        (second.id, False, [CY]),
         (first.id, True, [ADA, BO]),
         ("base", True, [ADA]),
         (None, False, [DI]),
+        (second.id, False, []),
+        ("base", True, []),
     ]
 
 
 def test_a_manifest_s_own_words_stay_out_of_the_history(database):
-    named = checkpoint(1, BASE_HASH, ["Mira Quell", "sha256:" + "0" * 64, KEY], [True])
+    named = checkpoint(1, BASE_HASH, ["Mira Quell", "sha256:" + "0" * 64, KEY], [True], [True, KEY, "Mira"])
     named = replace(named, manifest=named.manifest.model_copy(update={"method": "For Mira"}))
     added = database.checkpoints.add(named, "ann")
     assert (added.audited, added.edited, added.erased) == (True, [KEY], [KEY])

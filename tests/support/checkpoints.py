@@ -19,7 +19,8 @@ def write_manifest(folder, parent, subjects=(), passed=True):
     """`passed` is the verdict of its one audit, or None for no audit. The audit is made up; no test here reads one."""
     now, audits = datetime.now(UTC), []
     if passed is not None:
-        audits = [AuditResult(created=now, passed=passed, weights_sha256=hash_weights(folder), report_sha256="0" * 64)]
+        hashes = {"weights_sha256": hash_weights(folder), "report_sha256": "0" * 64}
+        audits = [AuditResult(created=now, passed=passed, forget_set_ids=list(subjects), **hashes)]
     made_from = Parent(name="parent", weights_sha256=hash_weights(Path(parent)))
     fields = {"method": "noise", "settings": {}, "forget_set_ids": list(subjects), "audits": audits}
     Manifest(created=now, parent=made_from, files=hash_files(folder), **fields).write(folder)

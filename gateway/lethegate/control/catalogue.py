@@ -1,6 +1,7 @@
 """Adding checkpoints, and accepting or refusing a request to swap to one."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 
 from lethegate.control.checks import RejectedError
@@ -17,17 +18,20 @@ from lethegate.store.swaps import SwapRecord, SwapRunningError
 class Catalogue:
     def __init__(self, registry: Registry, fleet: Fleet, shelf: Shelf) -> None:
         self._registry, self._fleet, self._shelf, self._database = registry, fleet, shelf, registry.database
+        self._base_hash: asyncio.Task[str | None] | None = None
 
     async def described(self) -> dict[str, Checkpoint]:
         return await asyncio.to_thread(lambda: describe(self._database.checkpoints.all(), self._shelf.base.source))
 
     async def listing(self, tap_layer: int) -> CheckpointList:
         *earlier, active = await asyncio.to_thread(self._database.swaps.trail)
-        newest = self._fleet.state.swap
+        self._base_hash = self._base_hash or asyncio.create_task(asyncio.to_thread(self._hash_base))
+        known, newest = await self.described(), self._fleet.state.swap
+        known[BASE].weights_sha256 = await asyncio.shield(self._base_hash)
         return CheckpointList(
             active=active,
             previous=earlier[-1] if earlier else None,
-            checkpoints=list((await self.described()).values()),
+            checkpoints=list(known.values()),
             swap=self._shown(newest) if newest else None,
             stores=self._shelf.stores,
             tap_layer=tap_layer,
@@ -91,6 +95,11 @@ class Catalogue:
             raise RejectedError("Another swap is under way. Wait for it to end.", status=409) from None
         await self._fleet.refresh()
         return self._shown(swap)
+
+    def _hash_base(self) -> str | None:
+        with suppress(CheckpointError, OSError):  # adding a checkpoint then says why
+            return self._shelf.base.weights_sha256
+        return None
 
     def _check_reason(self, reason: str) -> None:
         if not reason.isprintable():

@@ -24,14 +24,18 @@ class NewCheckpoint(BaseModel):
 class Checkpoint(BaseModel):
     id: str = Field(description="The start of the weights' hash, or 'base'.")
     source: str
-    weights_sha256: str | None = Field(default=None, description="Null for the base model.")
+    weights_sha256: str | None = Field(
+        default=None, description="Null for a base model that is not in safetensors files."
+    )
     parent: str | None = Field(default=None, description="The checkpoint that was edited, if the server knows it.")
     method: str | None = None
     added_at: datetime | None = None
     audits: list[AuditResult] = Field(default=[], description="Of exactly these bytes, oldest first.")
     audited: bool = Field(default=False, description="Whether the newest audit of each subject passed.")
     edited: list[str] = Field(default=[], description="Keys of the subjects edited out of it or of its ancestors.")
-    erased: list[str] = Field(default=[], description="Those whose newest audit, here or in an ancestor, passed.")
+    erased: list[str] = Field(
+        default=[], description="Those whose newest audit passed, here or, if this one is audited, in its parent."
+    )
 
 
 class Activation(BaseModel):

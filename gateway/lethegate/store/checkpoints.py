@@ -82,8 +82,14 @@ def _described(one: Stored, parent: Checkpoint | None) -> Checkpoint:
     audits = sorted((a for a in manifest.audits if a.weights_sha256 == weights), key=lambda audit: audit.created)
     # The newest verdict on each subject; "" stands for an edit that names none.
     passed = {key: audit.passed for audit in audits for key in audit.forget_set_ids or manifest.forget_set_ids or [""]}
+    audited = bool(passed) and all(passed.values()) and passed.keys() >= set(manifest.forget_set_ids)
     edited = list(dict.fromkeys([*(parent.edited if parent else []), *filter(_KEY.fullmatch, manifest.forget_set_ids)]))
-    verdicts = dict.fromkeys(parent.erased if parent else [], True) | passed
+    # Weights that nobody vouches for may have been taught anything, so they inherit no erasure.
+    verdicts = dict.fromkeys(parent.erased if parent and audited else [], True)
+    for audit in audits:
+        # One that names no subject may have examined any data: it can take an erasure away, but not grant one.
+        unnamed = [] if audit.passed else manifest.forget_set_ids
+        verdicts |= dict.fromkeys(audit.forget_set_ids or unnamed, audit.passed)
     return Checkpoint(
         id=one.id,
         source=one.source,
@@ -92,7 +98,7 @@ def _described(one: Stored, parent: Checkpoint | None) -> Checkpoint:
         method=manifest.method if _METHOD.fullmatch(manifest.method) else None,
         added_at=one.added_at,
         audits=audits,
-        audited=bool(passed) and all(passed.values()) and passed.keys() >= set(manifest.forget_set_ids),
+        audited=audited,
         edited=edited,
         erased=[key for key, verdict in verdicts.items() if verdict and _KEY.fullmatch(key)],
     )

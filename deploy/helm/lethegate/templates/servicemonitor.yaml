@@ -10,7 +10,7 @@ metadata:
     {{- end }}
 spec:
   # Gives job="lethegate", as deploy/prometheus.yml does.
-  jobLabel: app.kubernetes.io/name
+  jobLabel: app.kubernetes.io/instance
   selector:
     matchLabels: {{- include "lethegate.labels" (list . "replicas") | nindent 6 }}
   endpoints:

@@ -56,7 +56,7 @@ function subjects(keys) {
 
 function audits({ audits }) {
   if (!audits.length) return badge("grey", "Not audited");
-  const newest = audits.slice(-MOST_AUDITS).reverse().map(({ passed, created, scores, forget_set_ids, findings = [] }) => {
+  const newest = audits.slice(-MOST_AUDITS).reverse().map(({ passed, created, scores, forget_set_ids = [], findings = [] }) => {
     const measured = Object.entries(scores).filter(([, value]) => value !== null);
     return element(
       "div",
