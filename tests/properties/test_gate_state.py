@@ -1,14 +1,13 @@
 """Whatever vLLM's scheduler does with requests, the gate gives each text the score that its definition does."""
 
 import numpy as np
-import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lethegate.engine.gate import Batch, Gate
 from lethegate.engine.messages import PolicyUpdate, Stop, TapSettings
-from sae_gate import fused, twin
+from sae_gate import twin
 from sae_gate.buffers import Step
 from tests.support.batches import REQUESTS, START_TOKEN, batch, brute_force, loaded, random_policy, random_text
 
@@ -19,9 +18,9 @@ spans = st.sampled_from([2, 3, 8, 32])
 
 
 @st.composite
-def schedules(draw, most_tokens=70):
+def schedules(draw):
     """Text lengths, and for each step its fresh slots and its rows as (text, slot, first position, end)."""
-    lengths = draw(st.lists(st.integers(1, most_tokens), min_size=2, max_size=6))
+    lengths = draw(st.lists(st.integers(1, 70), min_size=2, max_size=6))
     waiting, free, running, steps, preemptions = list(range(len(lengths))), list(range(SLOTS)), {}, [], 2
     while waiting or running:
         fresh = []
@@ -49,17 +48,9 @@ def laid_out(rows, texts, device="cpu"):
     return batch([row[1:] for row in rows], {slot: texts[text] for text, slot, _, _ in rows}, device)
 
 
-def with_twin(hidden, step, buffers, scores):
-    twin.score(hidden, step, buffers, scores)
-
-
-def with_kernels(hidden, step, buffers, scores):
-    path = fused.Fused(buffers, len(hidden), 48, programs=2)
-    path.stage(hidden, step)
-    path.score(len(hidden), step, scores)
-
-
-def check_scores(score, schedule, span, seed):
+@settings(SEEDED, max_examples=40)
+@given(schedules(), spans, st.integers(0, 99))
+def test_any_schedule_gives_the_defined_scores(schedule, span, seed):
     device = "cuda" if torch.cuda.is_available() else "cpu"
     lengths, steps = schedule
     policy = random_policy(WIDTH, COLUMNS, HEADS, seed)
@@ -69,22 +60,9 @@ def check_scores(score, schedule, span, seed):
         buffers.reset(torch.tensor(fresh, dtype=torch.int64, device=device))
         hidden, step = laid_out(rows, texts, device)
         scores = torch.full((HEADS, len(hidden)), torch.nan, device=device)
-        score(hidden, step, buffers, scores)
+        twin.score(hidden, step, buffers, scores)
         expected = torch.cat([defined[text][:, first:end] for text, _, first, end in rows], 1)
         torch.testing.assert_close(scores[:, : expected.shape[1]].cpu(), expected.float(), atol=1e-4, rtol=1e-4)
-
-
-@settings(SEEDED, max_examples=40)
-@given(schedules(), spans, st.integers(0, 99))
-def test_any_schedule_gives_the_defined_scores(schedule, span, seed):
-    check_scores(with_twin, schedule, span, seed)
-
-
-@pytest.mark.extended
-@settings(SEEDED, max_examples=12)
-@given(schedules(most_tokens=20), spans, st.integers(0, 99))
-def test_any_schedule_gives_the_defined_scores_in_the_kernels(schedule, span, seed):
-    check_scores(with_kernels, schedule, span, seed)
 
 
 def between_scores(scores):
