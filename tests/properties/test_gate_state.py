@@ -81,7 +81,7 @@ def test_any_schedule_gives_each_request_its_own_verdict(schedule, span, seed):
     heads.threshold[:] = torch.stack([between_scores(scores) for scores in torch.cat(defined, 1)])
     heads.blocks[:] = torch.tensor([name != "shadow" for name in DETECTORS])
     empty = Step(*(torch.zeros(REQUESTS, dtype=torch.int32) for _ in range(4)))
-    gate = Gate(TapSettings(0, span, COLUMNS, [START_TOKEN], []), empty, WIDTH)
+    gate = Gate(TapSettings(0, span, COLUMNS, [START_TOKEN], end_tokens=[2]), empty, WIDTH)
     gate.install(PolicyUpdate(torch.arange(COLUMNS), columns, heads, COLUMNS, DETECTORS))
 
     for fresh, rows in steps:
