@@ -1,5 +1,6 @@
 """Replaces the weights of a running engine, and reads back what it then computes."""
 
+import gc
 import time
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ class SwapsWeights:
             for name, module in self.model_runner.get_model().named_modules():
                 if name.rpartition(".")[2] == "lm_head":
                     module.quant_method.process_weights_after_loading(module)
+        gc.collect()  # quick, as vLLM froze what it made at start-up; the loader leaves cycles that hold tensors
         return reading
 
 
