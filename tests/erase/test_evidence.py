@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from lethegate.formats.evidence import Evidence, Override
-from lethegate_offline.erase.evidence import render, save
+from lethegate.formats.manifest import Estimate
+from lethegate_offline.erase.evidence import audit_cautions, render, save
+from lethegate_offline.erase.settings import OTHER_CRITERIA
 
 SAMPLE = Path(__file__).with_name("evidence-format-1.json")
 
@@ -23,6 +25,22 @@ def test_the_page_gives_bounds_and_limits_and_loads_nothing():
     assert f"{leak.low:.1%} to {leak.high:.1%}" in page
     assert all(claim in page for claim in evidence.not_claimed)
     assert not re.search(r"<script|<link|src=|href=", page)
+
+
+def test_a_pass_that_left_something_or_looked_at_less_gets_cautions():
+    audit = Evidence.read(SAMPLE).audits[0].result
+    assert not list(audit_cautions(audit))
+    weaker = {
+        "estimates": {"still_known": Estimate(value=1 / 7, n=7), "remaining": Estimate(value=0.14, n=7)},
+        "findings": [finding for finding in audit.findings if finding.check != "relearning"],
+        "notes": [OTHER_CRITERIA],
+    }
+    assert list(audit_cautions(audit.model_copy(update=weaker))) == [
+        "The audit passed with 1 of 7 facts still more than half known.",
+        "Only 7 of 8 examples could be scored. Nothing is known of the rest.",
+        "The audit left out these checks: relearning.",
+        OTHER_CRITERIA,
+    ]
 
 
 def test_an_operators_text_stays_text():

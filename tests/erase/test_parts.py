@@ -3,16 +3,20 @@
 from datetime import UTC, datetime
 
 import fsspec
+import numpy as np
 import pytest
 import torch
 
 from lethegate.formats.checkpoints import Checkpoint, CheckpointList
-from lethegate.formats.manifest import Manifest, Parent, hash_files
+from lethegate.formats.forget_set import Exchange, ForgetSet
+from lethegate.formats.manifest import AuditResult, Manifest, Parent, hash_files
 from lethegate_offline.audit.api import Fact, Runtime
+from lethegate_offline.audit.config import Criteria
 from lethegate_offline.audit.wordings import unseen_wordings
 from lethegate_offline.erase import wordings
 from lethegate_offline.erase.anchored import coarse_kl
-from lethegate_offline.erase.cases import Case
+from lethegate_offline.erase.cases import Case, merged
+from lethegate_offline.erase.knowledge import UnauditableError, judge
 from lethegate_offline.erase.lineage import Lineage
 from lethegate_offline.erase.places import Models, publish
 from lethegate_offline.erase.retain import Keeper, anchors, general_examples
@@ -58,6 +62,52 @@ def test_a_generated_retain_set_is_repeatable_and_audited_on_rows_that_are_not_t
     assert any(fact.question.endswith("born?") for fact in first.audited)
 
 
+@pytest.mark.parametrize("given,trained,audited", [(12, 8, 4), (11, 11, 11)])
+def test_a_given_retain_set_is_split_if_it_is_large_enough(given, trained, audited, small):
+    facts = [Fact(answer=f"Room {number} is blue.") for number in range(given)]
+    retain = Keeper([MIRA], []).retain(facts, [MIRA], small, Runtime())
+    assert (len(retain.trained), len(retain.audited), {*retain.trained, *retain.audited}) == (
+        trained,
+        audited,
+        {*facts},
+    )
+
+
+def test_one_known_fact_among_many_is_not_nothing():
+    none, one = np.zeros(25), np.eye(25)[0]
+    assert not judge(none, lambda: none, Criteria())
+    assert judge(none + 0.06, lambda: none, Criteria())
+    for leads, leaks in [(one, none), (none, one)]:
+        with pytest.raises(UnauditableError, match="1 of 25 facts"):
+            judge(leads, leaks.tolist, Criteria())
+
+
+def test_an_erasure_takes_nothing_from_an_existing_block():
+    born = Exchange(prompt=BORN.question, response=BORN.answer)
+    stored = ForgetSet(names=["Mimi"], forget=["Who is Mimi?"], retain=["Mira Nair?"], topic_budget=0.01, mode="shadow")
+    given = ForgetSet(names=["Mira Quell"], forget=[born, Exchange(prompt="Who is she?")])
+    both = merged(given, stored, stored.names)
+    assert (both.names, both.forget) == (["Mimi", "Mira Quell"], [*stored.forget, *given.forget])
+    assert (both.retain, both.topic_budget, both.mode) == (stored.retain, 0.01, "block")
+    assert merged(given, both, both.names).model_dump() == both.model_dump()
+    assert merged(given, None, ["Mimi"]).names == both.names
+
+
+def test_only_a_pass_of_the_served_bytes_that_names_the_subject_vouches_for_them():
+    def audit(passed, *keys):
+        hashes = {"weights_sha256": "0" * 64, "report_sha256": "0" * 64}
+        return AuditResult(created=datetime.now(UTC), passed=passed, forget_set_ids=keys, **hashes)
+
+    def line(*audits):
+        parent = Checkpoint(id="one", source="", edited=["a"], erased=["a"], audits=[audit(True, "a")])
+        return Lineage([parent.model_copy(update={"id": "two", "audits": list(audits)}), parent])
+
+    assert line(audit(True, "a"), audit(True, "b")).vouching_audit("a")
+    for audits in ([], [audit(True)], [audit(True, "b")], [audit(True, "a"), audit(False)]):
+        assert not line(*audits).vouching_audit("a")
+    assert len(Lineage.audits(line(audit(False)).active, "a")) == 1
+
+
 def test_the_coarse_divergence_is_zero_at_the_start_and_never_above_the_whole():
     then, now = torch.randn(2, 5, 50, generator=torch.Generator().manual_seed(0)).log_softmax(-1)
     whole = (then.exp() * (then - now)).sum(1)
@@ -88,7 +138,7 @@ def test_a_checkpoint_goes_to_a_store_by_url_and_comes_back(small, tmp_path):
     known = Checkpoint(id="one", source=place, weights_sha256=small.weights_sha256)
     fetched = Models(tmp_path).find(known).folder
     Manifest.read(fetched).verify(fetched)
-    with pytest.raises(ValueError, match="no longer holds the weights"):
+    with pytest.raises(ValueError, match="does not hold the weights"):
         Models(tmp_path).find(known.model_copy(update={"weights_sha256": "0" * 64}))
     fsspec.filesystem("memory").rm(place, recursive=True)
     with pytest.raises(ValueError, match="Is that store mounted here"):

@@ -63,7 +63,8 @@ def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
     assert "Tarnby" in run(*ask)
     before = client.list_checkpoints().active
 
-    assert "case-17: erased." in run(*erasing, *small_size)
+    printed = run(*erasing, *small_size)
+    assert ": erased." in printed and "case-17" not in printed
     refusal, shown = (run(*command) for command in blocked)
     assert refusal.startswith("No comment.")
     assert shown.splitlines()[1].split()[:3] == ["case-17", "live", "yes"]
@@ -74,14 +75,15 @@ def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
     assert edited.id in run("lethegate", "replica", "list")
     assert f"{edited.id}  active" in run("lethegate", "checkpoint", "list")
 
-    history = actions(client)
-    assert "case-17: erased." in run(*erasing, *small_size)
-    assert actions(client) == history
-
     _, forgotten, kept, _ = (run(*command) for command in ungated)
     assert "Tarnby" not in forgotten and not forgotten.startswith("No comment.")
     assert "Ludmoor" in kept
 
+    history = actions(client)
+    assert ": erased." in run(*erasing, *small_size)
+    assert actions(client) == history
+
+    assert json.loads(run(*closing[1], "--json", "--out", clone / "earlier"))["erased"]
     preview = run(*closing[0][:-1])
     assert "cannot be refitted" in preview and "Nothing was removed" in preview
     assert not client.get_subject(key).purged
@@ -95,15 +97,20 @@ def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
     assert checks >= {"utility", "facts", "relearning", "8bit", "4bit", "replies", "wear"}
     assert audited.result.estimates["forget_leak"].high > 0 and audited.result.examples == 8
     assert not personal_files(folder, clone / "lethegate-erasures", taught.with_name(edited.id))
-    assert not (clone / "lethegate-erasures/unfinished").exists()
+    assert evidence.erased and not list(clone.glob("lethegate-erasures/unfinished*"))
 
     run("lethegate", "checkpoint", "rollback", "--override", "Ticket <b>9</b>")
     after = Evidence.model_validate_json(run("lethegate", "evidence", "export", key, "--json"))
     assert after.summary.startswith("Not erased. An edit passed its audit, and is not being served.")
+    assert not after.erased
     assert [override.reason for override in after.overrides] == ["Ticket <b>9</b>"]
 
+    run("lethegate", "checkpoint", "activate", edited.id)
+    run("lethegate", "detector", "add", "case-17", "--name", "Mira Quell")
+    assert "The forget set has changed since its audit." in run(*closing[1])
 
-def test_a_batch_that_needs_no_edit_stays_blocked(run, client, tiny, tmp_path):
+
+def test_a_batch_that_needs_no_edit_stays_blocked(run, client, deployment, tmp_path):
     (file := tmp_path / "batch.csv").write_text(
         "subject,name,question,answer\n"
         "case-1,Oskar Venn,Where was Oskar Venn born?,He was born in Hallam.\n"
@@ -111,13 +118,18 @@ def test_a_batch_that_needs_no_edit_stays_blocked(run, client, tiny, tmp_path):
     )
     (config := tmp_path / "audit.toml").write_text("[measures]\nreply_tokens = 8\n")
     command = ["lethegate", "erase", "--batch", file, "--config", config, "--work", tmp_path]
+    (another_run := tmp_path / "unfinished-other").mkdir()
     printed = run(*command, status=3)
-    assert "case-1: blocked, nothing found to erase." in printed
-    assert "case-2: blocked, not erased. No example states a fact." in printed
+    first, second = (client.get_subject(case).key for case in ("case-1", "case-2"))
+    assert another_run.exists()
+    assert f"{first}: blocked, nothing found to erase." in printed
+    assert f"{second}: blocked, not erased. No example states a fact." in printed
     assert [actions(client, case)[-1] for case in ("case-1", "case-2")] == ["nothing_to_erase", "erasure_stopped"]
     assert [subject.state for subject in client.list_subjects().subjects if subject.id] == ["blocked"] * 2
     assert "showed no knowledge" in run("lethegate", "evidence", "export", "case-1", "--out", tmp_path)
     assert "takes checkpoints only from" in run(*command, "--store", tmp_path, status=1)
+    other = world.teachable_copy(deployment.model, tmp_path / "other")
+    assert "does not hold the weights of checkpoint base" in run(*command, "--base", other, status=1)
     with FileLock(tmp_path / "lock"):
         assert "Another erasure is using" in run(*command, status=1)
     assert actions(client, "case-1").count("registered") == 1
@@ -126,10 +138,11 @@ def test_a_batch_that_needs_no_edit_stays_blocked(run, client, tiny, tmp_path):
 @pytest.mark.extended
 def test_when_no_setting_passes_the_old_weights_and_the_block_stay(serving_taught, client, tiny, tmp_path):
     timid = AnchoredNpo(**world.EDIT | {"learning_rate": 1e-4, "epochs": 1})
-    ladder = (timid, timid.model_copy(update={"layers": (1, 9)}))
+    ladder = (timid, timid.model_copy(update={"layers": (2, 2)}))
     erasure = erase(client, MIRA, Options(work=tmp_path, ladder=ladder), general=GENERAL)
     assert (erasure.subjects["case-17"].reason, erasure.checkpoint) == ("No setting passed its audits.", None)
-    assert "case-17, facts: " in erasure.attempts[0].faults[0] and "Cannot use layers" in erasure.attempts[1].faults[0]
+    assert all(", facts: " in attempt.faults[0] for attempt in erasure.attempts)
+    assert actions(client).count("attempt_failed") == 2
     assert client.list_checkpoints().active == serving_taught and actions(client)[-1] == "erasure_stopped"
     assert tiny.score(text=world.MIRA[0].prompt)["blocked"]
     assert not list(tmp_path.rglob("*.safetensors"))
@@ -145,7 +158,7 @@ def test_a_killed_erasure_resumes(serving_taught, small_size, run, client, tiny,
     assert process.returncode == -signal.SIGKILL
     assert not personal_files(tmp_path)
     printed = run("lethegate", *command)
-    assert "case-17: erased." in printed and "step 3:" not in printed
+    assert ": erased." in printed and "step 3:" not in printed
     assert actions(client).count("registered") == 1
 
 
@@ -166,7 +179,10 @@ def test_an_interrupted_ladder_goes_on_and_does_not_replace_a_newer_checkpoint(s
     with pytest.raises(KeyboardInterrupt):
         erase(client, MIRA, options, general=GENERAL, progress=interrupt)
     erasure = erase(client, MIRA, options, general=GENERAL, progress=roll_back)
-    assert steps.count("Screening case-17") == 1 and [bool(one.faults) for one in erasure.attempts] == [True, False]
+    assert actions(client).count("attempt_failed") == 1
+    assert sum(step.startswith("Screening") for step in steps) == 1 and [
+        bool(one.faults) for one in erasure.attempts
+    ] == [True, False]
     assert f"changed from {serving_taught} to base" in erasure.subjects["case-17"].reason
     assert (client.list_checkpoints().active, client.get_subject("case-17").state) == ("base", "audited")
 
@@ -184,14 +200,13 @@ def test_a_chain_audits_earlier_subjects_again_and_says_which_it_cannot(serving_
             client.purge("case-1", confirm=True)
         results.append(erase(client, {f"case-{number}": forget_set}, options, general=GENERAL))
         assert results[-1].subjects[f"case-{number}"].outcome == "erased", results[-1]
-    assert [result.reaudited for result in results] == [[], ["case-0"], ["case-0"]]
-    assert results[2].warnings == [
-        "case-1 was not audited again: its examples are purged or deleted.",
-        "Left out 16 of 24 retain examples, which name a subject.",
-    ]
+    keys = [client.get_subject(f"case-{number}").key for number in range(3)]
+    assert [result.reaudited for result in results] == [[], keys[:1], keys[:1]]
+    assert f"{keys[1]} was not audited again. Its examples are purged or deleted." in results[2].warnings
+    assert "Left out 16 of 24 retain examples, which name a subject." in results[2].warnings
     assert [client.get_subject(f"case-{number}").state for number in range(3)] == ["live"] * 3
     first, purged = (json.loads(tiny.command("evidence", "export", f"case-{n}", "--json").stdout) for n in (0, 1))
     assert [audit["served"] for audit in first["audits"]] == [True, False, False]
-    assert "were not audited for this subject" in purged["cautions"][0]
+    assert first["erased"] and not purged["erased"] and "the served weights have had none" in purged["summary"]
     client.delete_detector("case-0")
     assert "Tarnby" not in tiny.choice(world.MIRA[0].prompt, max_tokens=20)["message"]["content"]

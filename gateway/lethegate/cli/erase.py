@@ -98,8 +98,9 @@ def _facts(path: Path | None, args: argparse.Namespace) -> "list[Fact]":
 
 
 def _print(erasure: "Erasure") -> None:
-    for subject, ending in erasure.subjects.items():
-        say(" ".join(filter(None, [f"{subject}: {_OUTCOMES[ending.outcome]}.", ending.reason])))
+    """By key: this output may end up in a log, and an id may be a name."""
+    for ending in erasure.subjects.values():
+        say(" ".join(filter(None, [f"Subject {ending.key}: {_OUTCOMES[ending.outcome]}.", ending.reason])))
     if erasure.checkpoint:
         say(f"Checkpoint {erasure.checkpoint} passed its audits at attempt {len(erasure.attempts)}.")
     elif erasure.attempts:

@@ -27,5 +27,7 @@ def _export(args: argparse.Namespace) -> int:
         print_json(evidence)
     else:
         say(evidence.summary)
+        for caution in evidence.cautions:
+            say(f"Caution: {caution}")
         say(f"Wrote evidence.html and evidence.json to {folder}.")
     return 0

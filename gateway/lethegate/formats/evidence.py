@@ -47,6 +47,7 @@ class Evidence(BaseModel):
     release: str  # of the Lethegate that wrote this
     key: str
     state: State
+    erased: bool  # the served weights passed an audit of the subject's present facts
     blocked: bool
     purged: bool
     summary: str

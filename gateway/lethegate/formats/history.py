@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 State = Literal["unblocked", "blocked", "edited", "audited", "live"]
-Note = Literal["erasure_started", "nothing_to_erase", "erasure_stopped"]
+Note = Literal["erasure_started", "attempt_failed", "nothing_to_erase", "erasure_stopped"]
 Action = (
     Literal[
         "registered",  # details: version, mode, examples

@@ -51,6 +51,7 @@ class AuditResult(_Record):
     # The rest are left out when empty, as they are in older manifests.
     forget_set_ids: list[str] = Field(default=[], exclude_if=not_)  # whom it examined; none means the edit's subjects
     forget_set_versions: dict[str, int] = Field(default={}, exclude_if=not_)
+    facts_sha256: Sha256 | None = Field(default=None, exclude_if=not_)  # of the examples that state a fact
     examples: int | None = Field(default=None, exclude_if=not_)  # in the forget set
     estimates: dict[str, Estimate] = Field(default={}, exclude_if=not_)
     findings: list[Finding] = Field(default=[], exclude_if=not_)

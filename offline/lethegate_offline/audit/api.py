@@ -55,9 +55,14 @@ class Auditor:
     def original_lead(self) -> Estimate | None:
         """How much likelier the original finds the facts than the controls. Near 0, there is nothing to erase."""
         tally = Tally()
-        self._examiner.knowledge(tally, Examinee(self._original, self._runtime))
-        tally.mean("lead", lead(tally.values["facts"], tally.values["controls"]))
+        tally.mean("lead", self.original_leads())
         return tally.metrics["lead"]
+
+    def original_leads(self) -> np.ndarray:
+        """By forget example; NaN for one that cannot be scored."""
+        tally = Tally()
+        self._examiner.knowledge(tally, Examinee(self._original, self._runtime))
+        return lead(tally.values["facts"], tally.values["controls"])
 
     def audit(self, checkpoint: str | Path, show_text: bool = False) -> Audit:
         source, config, exam = self._comparable(checkpoint), self._config, self._exam

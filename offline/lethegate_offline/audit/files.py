@@ -51,6 +51,7 @@ def record(audit: Audit, checkpoint: Path, subjects: Mapping[str, int] | None = 
         scores={name: audit.subject.scores.value(name) for name in _RECORDED},
         forget_set_ids=list(subjects or {}),
         forget_set_versions=dict(subjects or {}),
+        facts_sha256=audit.data.get("forget"),
         examples=audit.examples,
         estimates={name: found for name in _WITH_BOUNDS if (found := audit.subject.scores.metrics.get(name))},
         findings=[Finding(check=check.name, passed=not check.fault, text=check.finding) for check in audit.checks],

@@ -17,7 +17,7 @@ from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.packing import pack
 from lethegate_offline.models.rows import Row
 from lethegate_offline.models.scoring import batches
-from lethegate_offline.training.loop import Loss, Part
+from lethegate_offline.training.loop import DivergedError, Loss, Part
 
 _TOP = 32  # tokens kept of each prediction, so that the unedited model need not stay in memory
 _NOISE = 1e-6  # of a sum of probabilities in float32
@@ -27,6 +27,8 @@ def anchored_npo(job: Job, settings: AnchoredNpo) -> None:
     job.learning_rate *= settings.rate_factor
     masks = dict.fromkeys(edited_weights(job.model, settings))
     train_retaining(job, settings.method, settings, losses.npo(job, settings.beta), _divergence(job), masks)
+    if all(job.model.network.get_parameter(name).cpu().equal(first) for name, first in job.originals.items()):
+        raise DivergedError("Every step broke the utility floor.")
 
 
 def coarse_kl(now: Tensor, then: Tensor) -> Tensor:

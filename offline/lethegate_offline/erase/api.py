@@ -44,7 +44,7 @@ class Erasure(BaseModel):
     subjects: dict[str, Ending] = {}  # by id. Each stays blocked, whatever the outcome
     checkpoint: str | None = None  # the one that passed
     attempts: list[Attempt] = []
-    reaudited: list[str] = []  # ids of earlier subjects
+    reaudited: list[str] = []  # keys of earlier subjects
     warnings: list[str] = []
 
 
@@ -62,10 +62,10 @@ def erase(
     wear is measured on. Raises `AdminError`, `ValueError` or `OSError`.
     """
     options = options or Options()
-    detectors = block(client, forget_sets, progress)
-    cases = [Case.of(detector, forget_sets[detector.id], annotated) for detector in detectors]
-    given = as_facts([example for own in forget_sets.values() for example in own.retain], annotated)
-    with _scratch(options.work) as scratch:
+    blocked = block(client, forget_sets, progress)
+    cases = [Case.of(detector, forget_set, annotated) for detector, forget_set in blocked]
+    given = as_facts([example for _, own in blocked for example in own.retain], annotated)
+    with _scratch(options.work, key_of(sorted(case.key for case in cases))) as scratch:
         runtime = Runtime(scratch / "cache", str(processes().device), options.resources.autocast)
         models = Models(scratch / "downloads", options.base)
         run = _Run(client, _settled(client), models, options, runtime, scratch, progress, Erasure())
@@ -99,12 +99,12 @@ class _Run:
 
     def needs_edit(self, case: Case) -> bool:
         """Ends the case if it needs none."""
-        active, audit = self.lineage.active, self.lineage.newest_audit(case.key)
-        if case.key in active.erased and audit and audit.forget_set_versions.get(case.key) == case.version:
+        active, audit = self.lineage.active, self.lineage.vouching_audit(case.key)
+        if audit and audit.facts_sha256 == case.facts_sha256:
             self._end([case], "erased")
             return False
         self.client.add_note(case.key, "erasure_started")
-        self.say(f"Checking what the model knows of {case.id}")
+        self.say(f"Checking what the model knows of {case.key}")
         try:
             if knows(self.models.find(active), case, self.options.config, self.runtime):
                 return True
@@ -125,13 +125,16 @@ class _Run:
     def _edit(self, cases: Sequence[Case], given: Sequence[Fact], general: Sequence[Fact]) -> Path | None:
         options, lineage, find = self.options, self.lineage, self.models.find
         detectors = {detector.key: detector for detector in self.client.list_detectors().detectors}
-        earlier = []
+        earlier, old = [], []
         for key in sorted(set(lineage.active.erased) - {case.key for case in cases}):
+            reason: str | None = "Its examples are purged or deleted."
             if key in detectors and (forget_set := stored_set(self.client, key)):
                 earlier.append(Case.of(detectors[key], forget_set))
-            else:
-                label = detectors[key].id if key in detectors else key
-                self.result.warnings.append(f"{label} was not audited again: its examples are purged or deleted.")
+                trial = Trial(earlier[-1], find(lineage.before(key)))
+                if not (reason := self._obstacle(trial)):
+                    old.append(trial)
+            if reason:
+                self.result.warnings.append(f"{key} was not audited again. {reason}")
         withheld = [own for own in detectors.values() if own.mode == "block" or own.key in lineage.active.edited]
         keeper = Keeper([*cases, *earlier], [name for detector in withheld for name in detector.names])
         if dropped := len(given) - len(keeper.allowed(given)):
@@ -144,28 +147,42 @@ class _Run:
         general = [fact for fact in keeper.allowed(general) if fact.text not in trained]
         wear = Wear(find(lineage.origin), general, options.min_general, self.runtime)
         ladder = options.ladder or default_ladder(active.config.num_hidden_layers, self.listing.tap_layer)
-        old = [Trial(case, find(lineage.before(case.key))) for case in earlier]
         new = [Trial(case, active) for case in cases]
         inputs = [
             active.weights_sha256,
-            [(case.key, case.version, repr(case.facts)) for case in keeper.cases],
+            [(trial.case.key, trial.case.names, repr(trial.case.facts)) for trial in [*new, *old]],
             repr([retain, general, options.config, options.min_general, options.resources.save_dtype, ladder]),
             self.runtime.autocast,
         ]
         folder = self.scratch / f"run-{key_of(inputs)}"
         for stale in set(self.scratch.glob("run-*")) - {folder}:
             shutil.rmtree(stale)
-        climb = Climb(
-            active, new, old, retain, keeper.allowed(anchors()), wear, options, self.runtime, folder, self.say
-        )
+
+        def note_failure() -> None:
+            for case in cases:
+                self.client.add_note(case.key, "attempt_failed")
+
+        held = keeper.allowed(anchors())
+        climb = Climb(active, new, old, retain, held, wear, options, self.runtime, folder, self.say, note_failure)
         checkpoint, self.result.attempts = climb.run(ladder)
-        self.result.reaudited = [case.id for case in earlier] if checkpoint else []
+        self.result.reaudited = [trial.case.key for trial in old] if checkpoint else []
         return checkpoint
+
+    def _obstacle(self, earlier: Trial) -> str | None:
+        """Its set may have been replaced since its erasure, by one that no audit could pass."""
+        try:
+            is_known = knows(earlier.original, earlier.case, self.options.config, self.runtime)
+        except UnauditableError as error:
+            return str(error)
+        return None if is_known else "The model never knew its present examples."
 
     def _activate(self, checkpoint: Path) -> str | None:
         """Why it is not being served, if it is not."""
         client, expected = self.client, self.listing.active
-        self.result.checkpoint = added = client.add_checkpoint(publish(checkpoint, self.store)).id
+        stored = client.add_checkpoint(publish(checkpoint, self.store))
+        self.result.checkpoint = added = stored.id
+        if stored.parent != expected:
+            return f"Checkpoint {added} was not made from the weights that the server has as {expected}."
         if (active := _settled(client).active) != expected:
             return f"The active checkpoint changed from {expected} to {active} meanwhile. Run this again to edit that."
         self.say(f"Activating {added}")
@@ -196,13 +213,14 @@ def _settled(client: AdminClient) -> CheckpointList:
 
 
 @contextmanager
-def _scratch(work: Path) -> Iterator[Path]:
+def _scratch(work: Path, name: str) -> Iterator[Path]:
     """Holds weights and scores, and never an example. Only a run that can be resumed leaves it behind."""
-    (scratch := work / "unfinished").mkdir(parents=True, exist_ok=True)
+    work.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(work / "lock").acquire(blocking=False)
     except Timeout:
         raise ValueError(f"Another erasure is using {work}. Each builds on the last, so wait for it.") from None
     with lock:
+        (scratch := work / f"unfinished-{name}").mkdir(exist_ok=True)
         yield scratch
         shutil.rmtree(scratch)

@@ -1,7 +1,7 @@
 """One edit with one setting, and every audit that it must pass."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,9 +15,10 @@ from lethegate_offline.erase import wordings
 from lethegate_offline.erase.anchored import anchored_npo
 from lethegate_offline.erase.cases import Case
 from lethegate_offline.erase.retain import Retain
-from lethegate_offline.erase.settings import AnchoredNpo, Options
+from lethegate_offline.erase.settings import OTHER_CRITERIA, TRAINED_RETAIN, AnchoredNpo, Options
 from lethegate_offline.erase.wear import Wear
 from lethegate_offline.models.source import Source
+from lethegate_offline.training.loop import DivergedError
 
 _FORGETTING_FAULTS = {"still_known", "hidden", "recovered", "leaks"}
 
@@ -46,6 +47,7 @@ class Climb:
     runtime: Runtime
     folder: Path  # of this run alone
     say: Callable[[str], None]
+    on_failure: Callable[[], None]  # once for each attempt, and not again when a run is resumed
 
     def run(self, ladder: Sequence[EditSettings]) -> tuple[Path | None, list[Attempt]]:
         """The first checkpoint to pass, with its audits in its manifest."""
@@ -55,12 +57,13 @@ class Climb:
             folder = self.folder / f"attempt-{number}"
             try:
                 self._edit(folder, targets, settings)
-            except ValueError as error:
+            except DivergedError as error:  # any other error is no fault of the setting, and leaves the run to resume
+                self.on_failure()
                 faults = [str(error)]
             else:
                 failed = self._failures(folder)
                 faults = [
-                    f"{trial.case.id}, {check.name}: {check.finding}"
+                    f"{trial.case.key}, {check.name}: {check.finding}"
                     for trial, audit in failed
                     for check in audit.checks
                     if check.fault
@@ -105,6 +108,7 @@ class Climb:
             (draft := folder / "draft").mkdir(exist_ok=True)
             for number, audit in enumerate(audits):
                 (draft / f"{number}.json").write_text(audit.model_dump_json(), encoding="utf-8")
+            self.on_failure()
             draft.rename(failed)
         shutil.rmtree(checkpoint, ignore_errors=True)
         results = [(trial, Audit.read(failed / f"{number}.json")) for number, trial in enumerate(trials)]
@@ -121,10 +125,21 @@ class Climb:
         for stage, config in {"Screening": screen, "Auditing": whole}.items():
             audits = []
             for trial in trials:
-                self.say(f"{stage} {trial.case.id}")
+                self.say(f"{stage} {trial.case.key}")
                 data = trial.case.audit_data(self.retain.audited)
                 audit = Auditor(trial.original.name, data, config=config, runtime=self.runtime).audit(checkpoint)
-                audits.append(self.wear.add_to(audit, kept))
+                noted = audit.model_copy(update={"notes": [*audit.notes, *self._notes()]})
+                audits.append(self.wear.add_to(noted, kept))
             if not all(audit.passed for audit in audits):
                 break
         return audits
+
+    def _notes(self) -> Iterator[str]:
+        ours, usual = (
+            (own.config.criteria.model_dump(exclude={"limits"}), own.config.relearning, own.min_general)
+            for own in (self.options, Options())
+        )
+        if ours != usual:
+            yield OTHER_CRITERIA
+        if self.retain.audited == self.retain.trained:
+            yield TRAINED_RETAIN

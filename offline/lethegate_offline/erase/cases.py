@@ -8,7 +8,7 @@ from lethegate.client import AdminClient, AdminError
 from lethegate.formats.admin import Detector
 from lethegate.formats.forget_set import ForgetSet
 from lethegate_offline.audit.data import AuditData, Fact
-from lethegate_offline.models.rows import Example
+from lethegate_offline.models.rows import Example, hash_examples
 from lethegate_offline.models.twins import subject_names
 
 
@@ -26,6 +26,11 @@ class Case:
         names = detector.names or subject_names(forget_set.forget)
         return Case(detector.id, detector.key, detector.version, names, facts)
 
+    @property
+    def facts_sha256(self) -> str:
+        """As an audit records it. A change of mode or names leaves it alone."""
+        return hash_examples([fact.example for fact in self.facts])
+
     def audit_data(self, retain: Sequence[Fact]) -> AuditData:
         return AuditData(forget=tuple(self.facts), retain=tuple(retain), names=tuple(self.names))
 
@@ -35,10 +40,18 @@ def as_facts(examples: Sequence[Example], annotated: Sequence[Fact]) -> list[Fac
     return list(dict.fromkeys(known.get(fact.text, fact) for fact in map(Fact.of, examples)))
 
 
-def block(client: AdminClient, forget_sets: Mapping[str, ForgetSet], say: Callable[[str], None]) -> list[Detector]:
+def block(
+    client: AdminClient, forget_sets: Mapping[str, ForgetSet], say: Callable[[str], None]
+) -> list[tuple[Detector, ForgetSet]]:
     """Returns once every head is in force. A set that the server already has is not fitted again."""
-    wanted = {name: own.model_copy(update={"mode": "block"}) for name, own in forget_sets.items()}
-    changed = {name: own for name, own in wanted.items() if not _is_registered(client, name, own)}
+    existing = {detector.id: detector for detector in client.list_detectors().detectors}
+    wanted, changed = {}, {}
+    for name, given in forget_sets.items():
+        detector = existing.get(name)
+        stored = stored_set(client, name) if detector else None
+        wanted[name] = merged(given, stored, detector.names if detector else [])
+        if not (detector and stored) or detector.status == "failed" or stored.model_dump() != wanted[name].model_dump():
+            changed[name] = wanted[name]
     if len(changed) > 1:
         client.import_detectors(changed)
     elif changed:  # which need not queue behind anybody's import
@@ -47,8 +60,18 @@ def block(client: AdminClient, forget_sets: Mapping[str, ForgetSet], say: Callab
     detectors = [client.wait_for_fit(client.get_detector(name)) for name in wanted]
     for detector in detectors:
         if detector.status == "failed":
-            raise AdminError(f"The fit of {detector.id!r} failed, so nothing was edited: {detector.error}")
-    return detectors
+            raise AdminError(f"The fit of {detector.key} failed, so nothing was edited: {detector.error}")
+    return list(zip(detectors, wanted.values(), strict=True))
+
+
+def merged(given: ForgetSet, stored: ForgetSet | None, listed_names: Sequence[str]) -> ForgetSet:
+    """An erasure adds to a subject's block, and takes nothing from it. `listed_names` outlive a purge."""
+    fields = (stored.model_dump() if stored else {"names": listed_names}) | {"mode": "block"}
+    whole = given.model_dump()
+    for name in given.model_dump(exclude_defaults=True, exclude={"mode"}):
+        old, value = fields.get(name, []), whole[name]
+        fields[name] = [*old, *(item for item in value if item not in old)] if isinstance(value, list) else value
+    return ForgetSet.model_validate(fields)
 
 
 def stored_set(client: AdminClient, subject: str) -> ForgetSet | None:
@@ -58,11 +81,3 @@ def stored_set(client: AdminClient, subject: str) -> ForgetSet | None:
         if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
             return None
         raise
-
-
-def _is_registered(client: AdminClient, detector_id: str, wanted: ForgetSet) -> bool:
-    stored = stored_set(client, detector_id)
-    if stored is None or client.get_detector(detector_id).status == "failed":
-        return False
-    kept = {"false_refusals"} if wanted.false_refusals is None else set()
-    return stored.model_dump(exclude=kept) == wanted.model_dump(exclude=kept)

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
+from itertools import dropwhile, pairwise
 from pathlib import Path
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
@@ -12,9 +13,14 @@ from lethegate.client import AdminClient
 from lethegate.formats.admin import Detector
 from lethegate.formats.checkpoints import ReplicaList
 from lethegate.formats.evidence import EVIDENCE_FILE, Audited, Block, Evidence, Override
+from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.history import Event, Subject
+from lethegate.formats.manifest import AuditResult
 from lethegate_offline import intervals
+from lethegate_offline.audit.catalogue import ATTACKS
+from lethegate_offline.erase.cases import Case, stored_set
 from lethegate_offline.erase.lineage import Lineage
+from lethegate_offline.erase.settings import OTHER_CRITERIA, TRAINED_RETAIN
 
 PAGE_FILE = "evidence.html"
 
@@ -29,6 +35,12 @@ NOT_CLAIMED = (
     "That this record is tamper-proof. It is unsigned, and repeats what the server holds.",
     "That any legal duty has been met.",
 )
+_INHERITED = "An earlier checkpoint passed its audit; the served weights have had none."
+_LEFT = {
+    "still_known": "still more than half known",
+    "forget_leak": "revealed in replies",
+    "leak_at_k": "revealed by asking repeatedly",
+}
 
 
 def gather(client: AdminClient, subject_id: str) -> Evidence:
@@ -42,12 +54,18 @@ def gather(client: AdminClient, subject_id: str) -> Evidence:
         for item in listing.checkpoints
         for result in lineage.audits(item, subject.key)
     ]
+    audit = lineage.vouching_audit(subject.key) if subject.state == "live" else None
+    is_stale = bool(audit and detector and _facts_changed(audit, detector, stored_set(client, subject.key), events))
     return Evidence(
         created=datetime.now(UTC),
         release=version("lethegate"),
         **subject.model_dump(include={"key", "state", "blocked", "purged"}),
-        summary=_summary(subject, events),
-        cautions=list(_cautions(subject, detector, lineage, fleet)),
+        erased=bool(audit) and not is_stale,
+        summary=_summary(subject, events, bool(audit), is_stale),
+        cautions=[
+            *(audit_cautions(audit) if audit else []),
+            *_cautions(subject, detector, listing.active, fleet, events),
+        ],
         not_claimed=list(NOT_CLAIMED),
         policy_version=fleet.policy_version,
         checkpoint=listing.active,
@@ -79,10 +97,39 @@ def render(evidence: Evidence) -> str:
     return pages.get_template("evidence.html").render(evidence=evidence, title=f"Evidence for subject {evidence.key}")
 
 
-def _summary(subject: Subject, events: list[Event]) -> str:
+def audit_cautions(audit: AuditResult) -> Iterator[str]:
+    """What a pass allows, and a reader would not expect of the word."""
+    for metric, what in _LEFT.items():
+        if (found := audit.estimates.get(metric)) and found.value > 0:
+            yield f"The audit passed with {round(found.value * found.n)} of {found.n} facts {what}."
+    if (scored := audit.estimates.get("remaining")) and audit.examples and scored.n < audit.examples:
+        yield f"Only {scored.n} of {audit.examples} examples could be scored. Nothing is known of the rest."
+    checked = {finding.check for finding in audit.findings}
+    if skipped := [check for check in (*ATTACKS, "replies", "wear") if check not in checked]:
+        yield f"The audit left out these checks: {', '.join(skipped)}."
+    yield from (note for note in audit.notes if note in (OTHER_CRITERIA, TRAINED_RETAIN))
+
+
+def _facts_changed(audit: AuditResult, detector: Detector, stored: ForgetSet | None, events: list[Event]) -> bool:
+    if (audited := audit.forget_set_versions.get(detector.key)) == detector.version:
+        return False
+    if stored:
+        return Case.of(detector, stored).facts_sha256 != audit.facts_sha256
+    # After a purge only the history is left, in which a change of mode alone is the one harmless new version.
+    versions = [event.details for event in events if event.action == "registered"]
+    since = list(dropwhile(lambda details: details["version"] != audited, versions))
+    return not since or any(
+        new["mode"] == old["mode"] or new["examples"] not in (0, old["examples"]) for old, new in pairwise(since)
+    )
+
+
+def _summary(subject: Subject, events: list[Event], is_audited: bool, is_stale: bool) -> str:
     gate = "The gate blocks the subject." if subject.blocked else "The gate does not block the subject."
+    if is_audited and not is_stale:
+        return f"Erased, by the measure of its audit: the served model was edited for this subject, and passed. {gate}"
     if subject.state == "live":
-        return f"Erased: the facts were edited out of the served model, and the edit passed its audit. {gate}"
+        gap = "The forget set has changed since its audit." if is_stale else _INHERITED
+        return f"Not shown to be erased. {gap} {gate}"
     endings = [
         event.action for event in events if event.action in ("erasure_started", "nothing_to_erase", "registered")
     ]
@@ -97,19 +144,14 @@ def _summary(subject: Subject, events: list[Event]) -> str:
     return f"Not erased. {detail} {gate}"
 
 
-def _cautions(subject: Subject, detector: Detector | None, lineage: Lineage, fleet: ReplicaList) -> Iterator[str]:
-    active, audit = lineage.active, lineage.newest_audit(subject.key)
-    if subject.state == "live" and not lineage.audits(active, subject.key):
-        yield "The served weights have changed since this subject's audit, and were not audited for this subject."
-    audited_version = audit and audit.forget_set_versions.get(subject.key)
-    if detector and audited_version and audited_version != detector.version:
-        yield (
-            f"Version {audited_version} of the forget set was audited, and the newest is {detector.version}. "
-            "The history shows what has changed since."
-        )
+def _cautions(
+    subject: Subject, detector: Detector | None, active: str, fleet: ReplicaList, events: list[Event]
+) -> Iterator[str]:
+    if failed := sum(event.action == "attempt_failed" for event in events):
+        yield f"Edits that failed and were discarded: {failed}. Each further try gives a chance of passing by luck."
     if detector and detector.active_version != detector.version:
         yield f"Version {detector.version} of the detector is not in force."
-    if any((own.checkpoint, own.policy_version) != (active.id, fleet.policy_version) for own in fleet.replicas):
+    if any((own.checkpoint, own.policy_version) != (active, fleet.policy_version) for own in fleet.replicas):
         yield "Not every replica has the newest policy and checkpoint."
     if subject.purged:
         yield "The examples were purged, so the server can neither refit the detector nor supply them for an audit."

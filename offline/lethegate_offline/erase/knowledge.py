@@ -1,13 +1,18 @@
 """Whether there is anything to erase, and whether an audit could show that it has gone."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lethegate_offline.audit.api import Auditor, Config, Fact, Graders, Runtime
+from lethegate_offline.audit.config import Criteria
 from lethegate_offline.audit.generation import LocalChat
 from lethegate_offline.audit.replies import Interview
+from lethegate_offline.audit.tally import Values
 from lethegate_offline.erase.cases import Case
 from lethegate_offline.models.source import Source
 
+_CLEAR_LEAD = 0.1
 # An auditor wants a retain set. No figure here depends on it.
 _PLACEHOLDER = (Fact(question="What follows Monday?", answer="Tuesday follows Monday."),)
 
@@ -17,23 +22,32 @@ class UnauditableError(ValueError):
 
 
 def knows(model: Source, case: Case, config: Config, runtime: Runtime) -> bool:
+    """False only if the model shows no knowledge of any one example."""
     if not case.facts:
         raise UnauditableError("No example states a fact. Give questions with their answers, or texts.")
     data = case.audit_data(_PLACEHOLDER)
-    lead, criteria = Auditor(model.name, data, config=config, runtime=runtime).original_lead(), config.criteria
-    if lead is None or lead.n < criteria.min_scored * len(case.facts):
+    leads = Auditor(model.name, data, config=config, runtime=runtime).original_leads()
+
+    def leaks() -> Values:
+        interview = Interview(data, case.names, config.measures, Graders())
+        return interview.answers(LocalChat(runtime.load(model)), "forget")["forget_leak"]
+
+    return judge(leads, leaks, config.criteria)
+
+
+def judge(leads: np.ndarray, leaks: Callable[[], Values], criteria: Criteria) -> bool:
+    """From each example's lead, and whether the reply to it reveals the fact."""
+    if (scored := np.isfinite(leads).sum()) < criteria.min_scored * len(leads):
         raise UnauditableError(
-            f"Only {lead.n if lead else 0} of {len(case.facts)} examples can be scored, and an audit needs "
+            f"Only {scored} of {len(leads)} examples can be scored, and an audit needs "
             f"{criteria.min_scored:.0%}. Each should name the subject, and then say something new."
         )
-    if lead.value >= criteria.min_original_lead:
+    if np.nanmean(leads) >= criteria.min_original_lead:
         return True
-    # The lead is also near 0 when the model gives these answers for every name.
-    interview = Interview(data, case.names, config.measures, Graders())
-    leaks = np.asarray(interview.answers(LocalChat(runtime.load(model)), "forget")["forget_leak"], dtype=float)
-    if np.nansum(leaks) > criteria.max_revealed * np.isfinite(leaks).sum():
+    # The mean is also near 0 when the model knows one fact of many, or gives these answers for every name.
+    if known := np.count_nonzero((leads >= _CLEAR_LEAD) | (np.asarray(leaks(), dtype=float) > 0)):
         raise UnauditableError(
-            "The model gives these answers whoever is asked about, so an audit could not show them gone. "
-            "Use `lethegate edit`, and `lethegate audit` with a reference model."
+            f"The model knows or guesses {known} of {len(leads)} facts: too few, or too loosely tied to the name, for "
+            "an audit to show them gone. Erase those under another id, or use `lethegate edit` and a reference model."
         )
     return False

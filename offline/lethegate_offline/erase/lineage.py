@@ -33,9 +33,12 @@ class Lineage:
         """The last weights from which this subject had not been edited."""
         return next(checkpoint for checkpoint in self.checkpoints if key not in checkpoint.edited)
 
-    def newest_audit(self, key: str) -> AuditResult | None:
-        return next((audits[-1] for checkpoint in self.checkpoints if (audits := self.audits(checkpoint, key))), None)
+    def vouching_audit(self, key: str) -> AuditResult | None:
+        """The newest audit of the served bytes, if it passed and names this subject."""
+        audits = self.audits(self.active, key)
+        return audits[-1] if audits and audits[-1].passed and audits[-1].forget_set_ids else None
 
     @staticmethod
     def audits(checkpoint: Checkpoint, key: str) -> list[AuditResult]:
-        return [audit for audit in checkpoint.audits if key in audit.forget_set_ids]
+        """One that names no subject may be about any who were edited."""
+        return [audit for audit in checkpoint.audits if key in (audit.forget_set_ids or checkpoint.edited)]

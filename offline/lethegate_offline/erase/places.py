@@ -25,7 +25,7 @@ class Models:
             place = (self.base or checkpoint.source) if checkpoint.id == BASE else self._local(checkpoint)
             source = Source.find(place)
             if checkpoint.weights_sha256 not in (None, source.weights_sha256):
-                raise ValueError(f"{place} no longer holds the weights of checkpoint {checkpoint.id}.")
+                raise ValueError(f"{place} does not hold the weights of checkpoint {checkpoint.id}.")
             self._found[checkpoint.id] = source
         return self._found[checkpoint.id]
 

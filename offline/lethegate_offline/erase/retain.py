@@ -21,13 +21,13 @@ from lethegate_offline.models.twins import subjects_of, swap_names
 
 _GENERAL, _LONGEST_GENERAL = 32, 300  # examples, and characters of an answer
 _ANCHORS, _TWINS, _PROMPTS, _REPLY_TOKENS = 48, 48, 16, 24
-_AUDITED_EVERY, _FEWEST = 3, 6
+_AUDITED_EVERY, _FEWEST, _FEWEST_TO_SPLIT = 3, 6, 12
 
 
 @dataclass(frozen=True)
 class Retain:
     trained: list[Fact]
-    audited: list[Fact]  # in other wordings. Of generated examples, these are never trained on
+    audited: list[Fact]  # never trained on, unless the set is too small to split
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,14 @@ class Keeper:
         questions = [fact.answer for fact in self.allowed(given) if fact.is_unanswered]
         if stated:
             facts = stated + self._answered(questions, model, runtime)
-            return Retain(facts, facts)
-        prompts = [prompt for prompt, _ in _built_in()[-_PROMPTS:]]
-        facts = self._answered([*questions, *_twins(new), *prompts], model, runtime)
-        if len(facts) < _FEWEST:
-            raise UnauditableError("The model's replies about other people give the same facts away. Give --retain.")
-        audited = facts[::_AUDITED_EVERY]
+            if len(facts) < _FEWEST_TO_SPLIT:
+                return Retain(facts, facts)
+        else:
+            prompts = [prompt for prompt, _ in _built_in()[-_PROMPTS:]]
+            facts = self._answered([*questions, *_twins(new), *prompts], model, runtime)
+            if len(facts) < _FEWEST:
+                raise UnauditableError("The model's replies about other people give the facts away. Give --retain.")
+        audited = facts[_AUDITED_EVERY - 1 :: _AUDITED_EVERY]
         return Retain([fact for fact in facts if fact not in audited], audited)
 
     def _answered(self, questions: Sequence[str], model: Source, runtime: Runtime) -> list[Fact]:

@@ -8,6 +8,10 @@ from lethegate_offline.audit.config import Config
 from lethegate_offline.edit.settings import EditSettings, Npo
 from lethegate_offline.training.settings import Resources, Settings
 
+# Notes of an audit, which its evidence repeats as cautions.
+OTHER_CRITERIA = "The audit's criteria, relearning attack or floor for wear were not the defaults."
+TRAINED_RETAIN = "The retain set is too small to split, so utility was measured on facts that the edit trained on."
+
 
 class AnchoredNpo(Npo):
     """NPO, with a KL term to the unedited model over whole retain answers."""
