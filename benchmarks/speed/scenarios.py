@@ -54,12 +54,10 @@ ON_A_GPU = [
 ]
 ON_A_CPU = [
     Scenario("batch 8", "engine", Traffic(8, 64, 64), (10, 100, 1000)),
-    Scenario("batch 1", "engine", Traffic(1, 64, 64), rounds=4),
-    Scenario("batch 8", "http", Traffic(8, 64, 64), rounds=4),
-    Scenario("batch 1", "http", Traffic(1, 64, 64), (100,), rounds=4),
-    Scenario("batch 8, sampled", "http", Traffic(8, 64, 64, temperature=0.8), (100,), rounds=4),
-    Scenario("short prompt", "engine", Traffic(1, 200, 8)),
-    Scenario("prefill-heavy", "engine", Traffic(1, 2048, 8), rounds=3),
-    Scenario("shared prefix", "engine", Traffic(4, 256, 128, shared=2048), (100,), rounds=3),
+    Scenario("short prompt", "engine", Traffic(1, 200, 8), rounds=3),
+    Scenario("prefill-heavy", "engine", Traffic(1, 2048, 8), rounds=2),
+    Scenario("batch 8, sampled", "http", Traffic(8, 64, 64, temperature=0.8), (100,), rounds=2),
+    Scenario("batch 1", "http", Traffic(1, 64, 64), (100,), rounds=2),
+    Scenario("shared prefix", "engine", Traffic(4, 256, 128, shared=2048), (100,), rounds=1),
 ]
 IMPORT_LOAD = {"gpu": _GPU_TRAFFIC["shared prefix"], "cpu": Traffic(2, 64, 8, shared=512)}
