@@ -57,7 +57,8 @@ class CheckpointStore:
 
 def stored_checkpoints(connection: sa.Connection) -> dict[str, Stored]:
     rows = connection.execute(sa.select(checkpoints).order_by(checkpoints.c.added_at))
-    return {row.id: Stored(**in_utc(row) | {"manifest": Manifest.model_validate_json(row.manifest)}) for row in rows}
+    fields = (in_utc(row) for row in rows)
+    return {own["id"]: Stored(manifest=Manifest.model_validate_json(own.pop("manifest")), **own) for own in fields}
 
 
 def describe(stored: dict[str, Stored], base_source: str = "") -> dict[str, Checkpoint]:
