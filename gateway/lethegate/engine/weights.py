@@ -49,6 +49,7 @@ async def log_probabilities(link: EngineLink, tokens: list[int]) -> Tensor:
     """Of each token after the first. No detector stops this."""
     ticket = link.ticket(traced=True)
     params = SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=0, skip_reading_prefix_cache=True)
+    params.allowed_token_ids = link.settings.end_tokens[:1]  # any other token would cost a second step, to be scored
     ticket.stamp(params)
     try:
         outputs = [
