@@ -30,5 +30,6 @@ def test_each_gateway_is_reached_with_its_own_key(tiny, tmp_path, capsys):
     assert main([*add, "--state-dir", str(tiny.state), "--state-dir", str(tmp_path)]) == 1
     _, first, second, *_ = capsys.readouterr().out.splitlines()
     assert first.endswith("1 detector active") and "HTTP 401" in second
-    assert main([*add, "--state-dir", str(tiny.state)]) == 0
-    assert capsys.readouterr().out.count("1 detector active") == 2
+    # Both URLs are one server here, so the second set supersedes the first, whose fit cannot be waited for.
+    assert main([*add, "--state-dir", str(tiny.state), "--no-wait"]) == 0
+    assert capsys.readouterr().out.count("1 detector accepted") == 2

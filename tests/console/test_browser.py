@@ -192,8 +192,8 @@ def back_to_base(tiny):
 def test_activating_with_an_override_and_rolling_back(page, tiny, deployment, back_to_base):
     folder = noisy_copy(deployment.model, tiny.state / "checkpoints/from-the-console", noise=0.123, passed=False)
     manifest = Manifest.read(folder)
-    audit = manifest.audits[0].model_copy(update={"scores": {"utility_kept": 0.25, "uds": None}})
-    manifest.model_copy(update={"method": MARKUP, "audits": [audit]}).write(folder)
+    audit = manifest.audits[0].model_copy(update={"scores": {"utility_kept": 0.25, "uds": None, MARKUP: 1}})
+    manifest.model_copy(update={"audits": [audit]}).write(folder)
     dialog, section = page.get_by_role("dialog"), page.locator("#checkpoints")
     press(page, "Add a checkpoint")
     dialog.get_by_label("Folder or URL").fill(f"{folder}-missing")
