@@ -141,8 +141,9 @@ def _show(args: argparse.Namespace) -> int:
 
 def _mode(args: argparse.Namespace) -> int:
     with connect(args.url, args.state_dir) as client:
-        (print_json if args.json else views.print_detector)(client.set_mode(args.id, args.mode))
-    return 0
+        detector = client.wait_for_fit(client.set_mode(args.id, args.mode))  # its heads keep the old mode until then
+    (print_json if args.json else views.print_detector)(detector)
+    return _outcome([detector])
 
 
 def _remove(args: argparse.Namespace) -> int:
