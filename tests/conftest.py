@@ -18,7 +18,12 @@ torch.set_num_threads(1)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """One process runs all tests of the shared servers, the tiny one's first. The others stay with their folder."""
-    items.sort(key=lambda item: ("gateway" in item.fixturenames, "deployment" in item.fixturenames))
+
+    def place(item):
+        restarts = item.path.name == "test_restarts.py"  # they leave the tiny server with other flags
+        return restarts, "gateway" in item.fixturenames, "deployment" in item.fixturenames
+
+    items.sort(key=place)
     for item in items:
         group = "servers" if SHARED_SERVERS & set(item.fixturenames) else item.path.parent.name
         item.add_marker(pytest.mark.xdist_group(group))

@@ -26,7 +26,7 @@ def standing(server):
 def call(server, case, at_known):
     if at_known and "id" in case.path_parameters and case.method != "DELETE":
         case.path_parameters["id"] = KNOWN
-    if case.path in SWAPS and (isinstance(case.body, dict) or not case.media_type or case.body is None):
+    if case.path in SWAPS and not (case.media_type and isinstance(case.body, list | str | int | float)):
         # Checked like any other, and then refused, so that the shared server keeps its weights.
         case.body = (case.body if isinstance(case.body, dict) else {}) | {"expected_active": "another"}
         case.media_type = "application/json"
