@@ -14,7 +14,7 @@ from lethegate_offline.audit.api import Fact, Runtime
 from lethegate_offline.audit.config import Criteria
 from lethegate_offline.audit.wordings import unseen_wordings
 from lethegate_offline.erase import wordings
-from lethegate_offline.erase.anchored import coarse_kl
+from lethegate_offline.erase.anchored import coarse_kl, own_logit_only
 from lethegate_offline.erase.cases import Case, merged
 from lethegate_offline.erase.knowledge import UnauditableError, judge
 from lethegate_offline.erase.lineage import Lineage
@@ -117,6 +117,14 @@ def test_the_coarse_divergence_is_zero_at_the_start_and_never_above_the_whole():
     assert ((coarse > 0) & (coarse < whole)).all()
 
 
+def test_forgetting_a_token_favours_no_other_and_starts_even_from_certainty():
+    logits = torch.tensor([[30.0, 9.0, 0.0, -4.0]], requires_grad=True)
+    value = own_logit_only(logits.log_softmax(-1), torch.tensor([0]))
+    torch.testing.assert_close(value, logits.log_softmax(-1)[:, 0])
+    value.backward()
+    torch.testing.assert_close(logits.grad, torch.tensor([[0.75, -0.25, -0.25, -0.25]]))
+
+
 def test_wear_counts_losses_and_no_gains(small, tmp_path):
     other = Source.find(save_random_model(tmp_path, layers=1, width=64, seed=1))
     general = general_examples()[:8]
@@ -125,11 +133,10 @@ def test_wear_counts_losses_and_no_gains(small, tmp_path):
     assert wear.kept(other).value < 1 and reverse.kept(small).value < 1
 
 
-@pytest.mark.parametrize("layers,tap,first", [(30, 6, 20), (30, 24, 25), (3, 0, 2), (3, 2, 2)])
-def test_the_ladder_starts_after_the_tap_where_it_can(layers, tap, first):
+@pytest.mark.parametrize("layers,tap,firsts", [(30, 6, (26, 7)), (30, 27, (28, 28)), (3, 0, (2, 1)), (3, 2, (2, 2))])
+def test_the_ladder_stays_after_the_tap_where_it_can(layers, tap, firsts):
     ladder = default_ladder(layers, tap)
-    assert ladder[0].layers == (first, layers - 1)
-    assert ladder[-1].layers == (0, layers - 1)
+    assert (ladder[0].layers, ladder[-1].layers) == tuple((first, layers - 1) for first in firsts)
 
 
 def test_a_checkpoint_goes_to_a_store_by_url_and_comes_back(small, tmp_path):

@@ -117,6 +117,9 @@ class Job:
             self._observe(model, sum(stage.steps for stage in self._stages) + step)
         return self._monitor.verdict(scores, allowance)
 
+    def meets_target(self) -> bool:
+        return self._monitor.verdict(self._monitor.measure(self.model), allowance=1) == "done"
+
     def record(self, name: str, trained: Trained) -> None:
         self._stages.append(StageOutcome(name=name, steps=trained.steps, ended_at=_ENDINGS[trained.verdict]))
 

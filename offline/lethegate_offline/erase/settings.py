@@ -19,9 +19,9 @@ class AnchoredNpo(Npo):
     method = "anchored-npo"
     rate_factor: float = Field(default=1, gt=0, description="multiplies the learning rate")
     beta: float = Field(default=1, gt=0, description="NPO's; a high one sends the gradient to what is still known")
-    retain_weight: float = Field(default=10, ge=0, description="weight of the KL term")
+    retain_weight: float = Field(default=50, ge=0, description="weight of the KL term")
     warmup: float = Field(default=0.2, ge=0, le=1, description=Npo.model_fields["warmup"].description)
-    check_every: int = Field(default=3, ge=1, description=Npo.model_fields["check_every"].description)
+    check_every: int = Field(default=2, ge=1, description=Npo.model_fields["check_every"].description)
     utility_floor: float = Field(default=0.8, ge=0, le=1, description="ends a hopeless edit; the audit is the judge")
 
 
@@ -36,15 +36,16 @@ class Options(Settings):
 
 
 def default_ladder(layers: int, tap_layer: int) -> list[AnchoredNpo]:
-    """Layers after the tap come first, since editing only those spares the server a refit."""
+    """The second setting is for an edit that did damage, and the third for one that left too much.
+
+    All keep to the layers after the tap, if there are any, which spares the server a refit.
+    """
     last = layers - 1
     after_tap = min(tap_layer + 1, last)
-    late = max(after_tap, layers * 2 // 3)
-    # The rate of the second and third keeps rising, so each finds the rate that this model needs.
+    late = max(after_tap, layers * 7 // 8), last
     return [
-        AnchoredNpo(layers=(late, last)),
-        AnchoredNpo(
-            layers=(after_tap, last), rate_factor=8, warmup=1, retain_weight=30, forget_target=0.005, epochs=30
-        ),
-        AnchoredNpo(layers=(0, last), rate_factor=4, warmup=1, retain_weight=100, forget_target=0.005, epochs=60),
+        AnchoredNpo(layers=late),
+        AnchoredNpo(layers=late, rate_factor=0.5, retain_weight=200, forget_target=0.05, epochs=30),
+        # A rate that keeps rising finds the one that this model needs.
+        AnchoredNpo(layers=(after_tap, last), rate_factor=4, warmup=1, forget_target=0.005, epochs=30),
     ]
