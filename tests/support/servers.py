@@ -43,10 +43,10 @@ def free_port():
 
 
 class Server:
-    def __init__(self, command, log, **variables):
+    def __init__(self, command, log, name=NAME, **variables):
         self.port = free_port()
         self.url, self.log = f"http://127.0.0.1:{self.port}", log
-        flags = ["--port", self.port, "--served-model-name", NAME, "--api-key", API_KEY]
+        flags = ["--port", self.port, "--served-model-name", name, "--api-key", API_KEY]
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 list(map(str, command + flags)),
