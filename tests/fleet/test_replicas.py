@@ -87,17 +87,24 @@ def test_a_change_waits_for_a_frozen_replica_s_lease(fleet):
 
 def test_without_the_database_replicas_enforce_until_their_leases_lapse(fleet):
     older, younger = fleet.by_age()
-    endless = {"model": NAME, "prompt": "Go", "n": 512, "max_tokens": 500, "ignore_eos": True, "stream": True}
-    with younger.http.stream("POST", "/v1/completions", json=endless) as stream:
+    endless = {"model": NAME, "prompt": "Go", "n": 512, "temperature": 1, "max_tokens": 500, "ignore_eos": True}
+    with (
+        younger.http.stream("POST", "/v1/completions", json=endless | {"stream": True}) as stream,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        unstreamed = pool.submit(younger.post, "/v1/completions", **endless)
+        until(lambda: younger.metric("vllm:num_requests_waiting") > endless["n"], 30)
         fleet.database.kill()
         assert refuses(older, "Ada Brightwater")
         assert older.detector("DELETE", "ada").status_code == 503
-        assert '"code": 503' in stream.read().decode()[-400:]
+        assert '"code": 503' in stream.read().decode()[-400:] and unstreamed.result().status_code == 503
     until(lambda: older.health() == 503, 3 * LEASE)
     assert older.chat("Hello").headers["Retry-After"] and older.http.get("/live").status_code == 200
     assert older.metric("lethegate_policy_lag_seconds") >= LEASE
     fleet.database.start()
     assert all(refuses(server.wait(), "Ada Brightwater") for server in (older, younger))
+    younger.choice("Hello")  # it would queue behind whatever those two had left running
+    assert younger.metric("vllm:request_success_total", finished_reason="length") < endless["n"] / 2
 
 
 def test_a_swap_rolls_in_turn_and_goes_back_if_a_replica_fails(fleet):

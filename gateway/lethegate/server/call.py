@@ -1,8 +1,9 @@
 """The record of one HTTP generation request, shared by the choke point and the reply it belongs to."""
 
+import asyncio
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from lethegate.control.policy import Trigger
 
@@ -31,10 +32,17 @@ class Call:
     removed_sentences: int = 0
     triggers: set[Trigger] = field(default_factory=set)
     held_back_tokens: int | None = None  # the most that one choice had withheld at once; None unless it streamed
+    readers: set[asyncio.Task[Any] | None] = field(default_factory=set)  # vLLM's tasks that wait for the engine
 
     def refuse(self, detector: str, cause: Cause, source: Source) -> None:
         self.triggers.add(Trigger(detector, "block"))
         self.refusal = self.refusal or (cause, source)
+
+    def stop_readers(self) -> None:
+        """vLLM leaves the task of an unstreamed reply running when its route is cancelled."""
+        for reader in self.readers:
+            if reader and reader is not asyncio.current_task():
+                reader.cancel()
 
     def note_shadows(self, detectors: list[str]) -> None:
         self.triggers.update(Trigger(detector, "shadow") for detector in detectors)

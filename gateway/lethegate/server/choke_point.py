@@ -1,5 +1,6 @@
 """The engine client that vLLM's routes are given. All model output passes its `generate`."""
 
+import asyncio
 import bisect
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -39,6 +40,7 @@ class ChokePoint:
 
     async def generate(self, prompt: Any, params: Any, request_id: str, **options: Any) -> AsyncGenerator[Any, None]:
         call, chat = current_call.get(), Chat.take(prompt)
+        call.readers.add(asyncio.current_task())
         call.structured = params.structured_outputs is not None
         if prompt["type"] != "token" and not self._settings.allow_media:
             field = "messages" if chat else "prompt_embeds"

@@ -60,6 +60,7 @@ class FrontDoor:
             try:
                 call.failure = await self._admitted(scope, receive, reply, stamps) or call.failure
             except CutShortError as error:
+                call.stop_readers()
                 call.failure = call.failure if reply.ended else Failure(503, str(error))
             except Exception:
                 # vLLM's Responses stream cannot put an error into an event, and raises instead.
