@@ -61,6 +61,7 @@ def main() -> int:
             "requests": max(0, run.measured),
             "growth_mib": growth and round(growth, 1),
             "limit_mib": MOST_GROWTH_MIB,
+            "before_warm_up_mib": round(ledger.memory.cold_mib),
             "samples_mib": [round(sample) for sample in ledger.memory.samples_mib[::10]],
             "loading_steps_mib": [round(step) for step in ledger.memory.steps_mib],
         },

@@ -14,7 +14,12 @@ class Memory:
         self.processes: Sequence[psutil.Process] = ()
         self.samples_mib: list[float] = []  # less the steps so far
         self.steps_mib: list[float] = []  # one for each swap, or checkpoint added, since the first sample
+        self.cold_mib = 0.0  # before the warm-up
         self._loading = False
+
+    def follow(self, *processes: psutil.Process) -> None:
+        self.processes = processes
+        self.cold_mib = self._resident()
 
     def sample(self) -> None:
         if not self._loading:

@@ -30,7 +30,7 @@ class Run:
         self._cluster, self._ledger, self._requests, self._seed = cluster, ledger, requests, seed
         self._client, self._changes, self._chance = Client(ledger), Changes(ledger), random.Random(seed)
         self._numbers, self._served = itertools.count(), itertools.count(1)
-        self._warm_up = requests // 20
+        self._warm_up = requests // 4  # on a CPU, oneDNN keeps a kernel for each batch shape until its cache is full
         self.measured = -self._warm_up  # requests that the steady replica has served since its warm-up
         self._over = threading.Event()
 
@@ -75,7 +75,7 @@ class Run:
         self._ledger.expect(steady.settled(LASTING)["status"] == "active", "the first fit to succeed")
         # The first swap allocates what later ones reuse, so it comes before memory is measured.
         self._ledger.expect(self._changes.swap(victim, self._checkpoints[0]) == "done", "the first swap to succeed")
-        self._ledger.memory.processes = psutil.Process(steady.process.pid), engine_of(steady)
+        self._ledger.memory.follow(psutil.Process(steady.process.pid), engine_of(steady))
 
     def _send(self) -> None:
         while not self._over.is_set():
