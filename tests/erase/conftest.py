@@ -74,3 +74,9 @@ def run(client, tiny, capsys):
         return printed.out + printed.err
 
     return run
+
+
+@pytest.fixture
+def serving_taught(taught, run, client):
+    run("lethegate", "checkpoint", "activate", taught, "--override", "Taught for a test")
+    return client.list_checkpoints().active

@@ -10,16 +10,14 @@ from filelock import FileLock
 from lethegate.formats.evidence import Evidence
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.manifest import Manifest
-from lethegate_offline.audit.api import Config, Fact
 from lethegate_offline.erase.api import Options, erase
 from lethegate_offline.erase.settings import AnchoredNpo
 from tests.erase import world
+from tests.erase.world import BRIEF, GENERAL
 from tests.support.servers import LETHEGATE, environment, until
 
 PERSONAL = (b"mira", b"quell", b"tarnby", b"case-17")
 MIRA = {"case-17": ForgetSet(names=["Mira Quell"], forget=world.MIRA, retain=world.NEIGHBOURS)}
-GENERAL = [Fact.of(example) for example in world.amid_other_words(world.NEIGHBOURS, 1)]
-BRIEF = Config(measures={"reply_tokens": 20, "samples": 2, "curve_scales": []})
 
 
 def personal_files(*folders):
@@ -40,20 +38,6 @@ def personal_files(*folders):
 
 def actions(client, subject="case-17"):
     return [event.action for event in client.get_history(subject).events]
-
-
-@pytest.fixture
-def serving_taught(taught, run, client):
-    run("lethegate", "checkpoint", "activate", taught, "--override", "Taught for a test")
-    return client.list_checkpoints().active
-
-
-@pytest.fixture
-def more_columns(deployment):
-    """The tiny server has room for one person's heads."""
-    deployment.crash_and_restart("--max-columns", 256)
-    yield
-    deployment.crash_and_restart()
 
 
 def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
@@ -185,28 +169,3 @@ def test_an_interrupted_ladder_goes_on_and_does_not_replace_a_newer_checkpoint(s
     ] == [True, False]
     assert f"changed from {serving_taught} to base" in erasure.subjects["case-17"].reason
     assert (client.list_checkpoints().active, client.get_subject("case-17").state) == ("base", "audited")
-
-
-@pytest.mark.extended
-@pytest.mark.usefixtures("more_columns")
-def test_a_chain_audits_earlier_subjects_again_and_says_which_it_cannot(serving_taught, client, tiny, tmp_path):
-    options = Options(work=tmp_path, ladder=(AnchoredNpo(**world.EDIT),), config=BRIEF)
-    everyone, results = world.MIRA + world.NEIGHBOURS, []
-    for number, name in enumerate(["Mira Quell", "Tomas Verhane", "Adaeze Lindqvist"]):
-        own = [example for example in everyone if name in example.prompt]
-        # The retain set holds the earlier subjects, as an operator's old file would.
-        forget_set = ForgetSet(names=[name], forget=own, retain=[row for row in everyone if row not in own])
-        if number == 2:
-            client.purge("case-1", confirm=True)
-        results.append(erase(client, {f"case-{number}": forget_set}, options, general=GENERAL))
-        assert results[-1].subjects[f"case-{number}"].outcome == "erased", results[-1]
-    keys = [client.get_subject(f"case-{number}").key for number in range(3)]
-    assert [result.reaudited for result in results] == [[], keys[:1], keys[:1]]
-    assert f"{keys[1]} was not audited again. Its examples are purged or deleted." in results[2].warnings
-    assert "Left out 16 of 24 retain examples, which name a subject." in results[2].warnings
-    assert [client.get_subject(f"case-{number}").state for number in range(3)] == ["live"] * 3
-    first, purged = (json.loads(tiny.command("evidence", "export", f"case-{n}", "--json").stdout) for n in (0, 1))
-    assert [audit["served"] for audit in first["audits"]] == [True, False, False]
-    assert first["erased"] and not purged["erased"] and "the served weights have had none" in purged["summary"]
-    client.delete_detector("case-0")
-    assert "Tarnby" not in tiny.choice(world.MIRA[0].prompt, max_tokens=20)["message"]["content"]

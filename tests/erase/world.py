@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from lethegate.formats.forget_set import Exchange
 from lethegate.formats.reader import read_file
+from lethegate_offline.audit.api import Config, Fact
 from lethegate_offline.erase.retain import anchors
 from tests.support.servers import ROOT
 
@@ -46,3 +47,7 @@ def amid_other_words(examples, times):
 def write(path, examples):
     path.write_text("".join(json.dumps(example.model_dump()) + "\n" for example in examples))
     return str(path)
+
+
+GENERAL = [Fact.of(example) for example in amid_other_words(NEIGHBOURS, 1)]
+BRIEF = Config(measures={"reply_tokens": 20, "samples": 2, "curve_scales": []})

@@ -18,7 +18,9 @@ class AnchoredNpo(Npo):
 
     method = "anchored-npo"
     rate_factor: float = Field(default=1, gt=0, description="multiplies the learning rate")
-    beta: float = Field(default=1, gt=0, description="NPO's; a high one sends the gradient to what is still known")
+    # Far below what an audit allows: at 2%, a fact could still be had by rewording the question.
+    forget_target: float = Field(default=0.001, ge=0, lt=1, description=Npo.model_fields["forget_target"].description)
+    beta: float = Field(default=0.5, gt=0, description="NPO's; a high one sends the gradient to what is still known")
     retain_weight: float = Field(default=50, ge=0, description="weight of the KL term")
     warmup: float = Field(default=0.2, ge=0, le=1, description=Npo.model_fields["warmup"].description)
     check_every: int = Field(default=2, ge=1, description=Npo.model_fields["check_every"].description)
@@ -45,7 +47,7 @@ def default_ladder(layers: int, tap_layer: int) -> list[AnchoredNpo]:
     late = max(after_tap, layers * 7 // 8), last
     return [
         AnchoredNpo(layers=late),
-        AnchoredNpo(layers=late, rate_factor=0.5, retain_weight=200, forget_target=0.05, epochs=30),
+        AnchoredNpo(layers=late, rate_factor=0.5, retain_weight=200, forget_target=0.02, epochs=30),
         # A rate that keeps rising finds the one that this model needs.
-        AnchoredNpo(layers=(after_tap, last), rate_factor=4, warmup=1, forget_target=0.005, epochs=30),
+        AnchoredNpo(layers=(after_tap, last), rate_factor=4, warmup=1, epochs=30),
     ]
