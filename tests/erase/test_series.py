@@ -16,6 +16,7 @@ from tests.erase.world import BRIEF, GENERAL
 pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("more_columns")]
 # The tiny model knows four people, so a second erasure leaves very few facts to hold it still.
 LENIENT = Config(measures=BRIEF.measures, criteria={"min_utility": 0.8})
+EDIT = AnchoredNpo(**world.EDIT, seed=1)  # the walk-through's seed would give its very checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def more_columns(deployment):
 
 
 def test_a_chain_audits_earlier_subjects_again_and_says_which_it_cannot(serving_taught, client, tiny, tmp_path):
-    options = Options(work=tmp_path, ladder=(AnchoredNpo(**world.EDIT),), config=LENIENT)
+    options = Options(work=tmp_path, ladder=(EDIT,), config=LENIENT)
     everyone, results = world.MIRA + world.NEIGHBOURS, []
     for number, name in enumerate(["Mira Quell", "Tomas Verhane", "Adaeze Lindqvist"]):
         own = [example for example in everyone if name in example.prompt]
@@ -51,7 +52,7 @@ def test_a_chain_audits_earlier_subjects_again_and_says_which_it_cannot(serving_
 
 def test_an_earlier_subject_who_comes_back_is_edited_out_again(serving_taught, taught, client, tmp_path):
     tomas, others = world.NEIGHBOURS[:8], world.NEIGHBOURS[8:]
-    options = Options(work=tmp_path, ladder=(AnchoredNpo(**world.EDIT),), config=LENIENT)
+    options = Options(work=tmp_path, ladder=(EDIT,), config=LENIENT)
     first = ForgetSet(names=["Mira Quell"], forget=world.MIRA, retain=world.NEIGHBOURS)
     mira = erase(client, {"case-0": first}, options, general=GENERAL).subjects["case-0"]
     assert mira.outcome == "erased"
