@@ -4,6 +4,7 @@ import argparse
 import json
 import random
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ TOPICS = (
 )
 # The default audit's checks, without the measures that none of them reads.
 CHECKS_ONLY = Config(measures={"reply_tokens": 24, "samples": 0, "curve_scales": []})
+# Once an erasure stops, the series goes on as an operator might, who accepts more wear.
+LENIENT = Config(measures=CHECKS_ONLY.measures, criteria={"min_utility": 0.85})
 
 
 @dataclass(frozen=True)
@@ -67,14 +70,19 @@ def main() -> None:
     run.mkdir(exist_ok=True)
     with closing(Gateway(taught, run / "state", [])) as server:
         client = AdminClient(server.wait().url, server.key)
-        steps = []
-        for number, subject in enumerate([None, *subjects]):
-            if not (record := run / f"step-{number}.json").exists():
+        steps: list[Record] = []
+        waiting = deque(enumerate([None, *subjects]))
+        while waiting:
+            number, subject = waiting.popleft()
+            if not (record := run / f"step-{len(steps)}.json").exists():
                 figures = _erased(client, number, subject, retain, options) if subject else {}
                 write(record, figures | {"facts_told": _told(client, server, subjects, neighbours)})
             steps.append(json.loads(record.read_text()))
             print(number, json.dumps(steps[-1]), flush=True)
             write(args.out, conditions() | {"model": DEFAULT_MODEL, "seed": args.seed, "steps": steps})
+            if steps[-1].get("outcome") == "stopped" and options.config != LENIENT:
+                options = options.model_copy(update={"config": LENIENT})
+                waiting.appendleft((number, subject))
 
 
 def _parse() -> argparse.Namespace:
@@ -109,6 +117,8 @@ def _erased(client: AdminClient, number: int, subject: Person, retain: list[Exch
     erasure = erase(client, {case: forget_set}, options, progress=lambda step: print(time.strftime("%X"), step))
     figures = {
         **erasure.subjects[case].model_dump(exclude={"key"}),
+        "subject": number,
+        "min_utility": options.config.criteria.min_utility,
         "seconds": time.monotonic() - began,
         "faults": [attempt.faults for attempt in erasure.attempts],
         "audited_again": len(erasure.reaudited),

@@ -1,5 +1,6 @@
 """The parts of an erasure that need no server."""
 
+import math
 from datetime import UTC, datetime
 
 import fsspec
@@ -14,7 +15,7 @@ from lethegate_offline.audit.api import Fact, Runtime
 from lethegate_offline.audit.config import Criteria
 from lethegate_offline.audit.wordings import unseen_wordings
 from lethegate_offline.erase import wordings
-from lethegate_offline.erase.anchored import coarse_kl, own_logit_only
+from lethegate_offline.erase.anchored import against_rivals, coarse_kl, log_odds
 from lethegate_offline.erase.cases import Case, merged
 from lethegate_offline.erase.knowledge import UnauditableError, judge
 from lethegate_offline.erase.lineage import Lineage
@@ -117,12 +118,18 @@ def test_the_coarse_divergence_is_zero_at_the_start_and_never_above_the_whole():
     assert ((coarse > 0) & (coarse < whole)).all()
 
 
-def test_forgetting_a_token_favours_no_other_and_starts_even_from_certainty():
-    logits = torch.tensor([[30.0, 9.0, 0.0, -4.0]], requires_grad=True)
-    value = own_logit_only(logits.log_softmax(-1), torch.tensor([0]))
+def test_forgetting_a_token_favours_its_rivals_alike_and_starts_even_from_certainty():
+    logits = torch.tensor([[90.0, 30.0, *range(0, -38, -1)]], requires_grad=True)
+    value = against_rivals(logits.log_softmax(-1), torch.tensor([0]))
     torch.testing.assert_close(value, logits.log_softmax(-1)[:, 0])
     value.backward()
-    torch.testing.assert_close(logits.grad, torch.tensor([[0.75, -0.25, -0.25, -0.25]]))
+    torch.testing.assert_close(logits.grad, torch.tensor([[1, *[-1 / 32] * 32, *[0] * 7]]))
+
+
+def test_log_odds_see_a_margin_that_the_probability_has_rounded_away():
+    predictions = torch.tensor([[40.0, 0, 0], [0, 25.0, 0]]).log_softmax(-1)
+    assert predictions.exp().amax(1).tolist() == [1, 1]
+    torch.testing.assert_close(log_odds(predictions, torch.tensor([0, 1])), torch.tensor([40, 25]) - math.log(2))
 
 
 def test_wear_counts_losses_and_no_gains(small, tmp_path):

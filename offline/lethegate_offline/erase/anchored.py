@@ -23,6 +23,7 @@ from lethegate_offline.training.processes import agreed
 
 _TOP = 32  # tokens kept of each prediction, so that the unedited model need not stay in memory
 _NOISE = 1e-6  # of a sum of probabilities in float32
+_ODDS_WEIGHT = 0.1  # KL hardly sees a sure answer lose its margin, and such losses add up over erasures
 _TRIM, _MOST_TRIMS = 0.9, 6
 
 
@@ -35,14 +36,20 @@ def anchored_npo(job: Job, settings: AnchoredNpo) -> None:
     _trim(job)
 
 
-def own_logit_only(predictions: Tensor, tokens: Tensor) -> Tensor:
-    """The log-probabilities of `tokens`, with the gradient of their logits less the mean logit.
+def against_rivals(predictions: Tensor, tokens: Tensor) -> Tensor:
+    """The log-probabilities of `tokens`, with the gradient of their logits less the mean of their likeliest rivals'.
 
-    The true gradient raises the runner-up as much as it lowers the token. The runner-up is often somebody else's
-    answer, and it then displaces the right one for a third person.
+    The true gradient raises the runner-up alone. That is often somebody else's answer, which then displaces the right
+    one for a third person. Raising no rival would lower every word of the kind, for everybody.
     """
-    chosen = predictions.gather(1, tokens[:, None])[:, 0]
-    return chosen - (mean := predictions.mean(1)) + mean.detach()
+    chosen, others = _apart(predictions, tokens)
+    rivals = others.topk(min(_TOP, others.shape[1] - 1)).values.mean(1)
+    return chosen - rivals + rivals.detach()
+
+
+def log_odds(predictions: Tensor, tokens: Tensor) -> Tensor:
+    chosen, others = _apart(predictions, tokens)
+    return chosen - others.logsumexp(1)
 
 
 def coarse_kl(now: Tensor, then: Tensor) -> Tensor:
@@ -52,15 +59,16 @@ def coarse_kl(now: Tensor, then: Tensor) -> Tensor:
 
 
 def _forgetting(job: Job, beta: float) -> Loss:
-    """Per token, like the forget target. Summed, it would ease off on a long answer before the target was met."""
+    """Each token eases off by itself. Driving one far down to make up for another harms other people's facts."""
     rows = rows_of(job.sets.forget)
-    reference = torch.stack([values.mean() for values in score(job.model, rows)])
+    reference = score(job.model, rows)
 
     def loss(model: LanguageModel, part: Part) -> Tensor:
         batch = [rows[at] for at in part.examples]
         tokens = torch.tensor([row.tokens[at] for row in batch for at in row.scored], device=model.device)
-        now = _means(own_logit_only(_predictions(model, batch), tokens), batch)
-        return npo_term(now - reference[part.examples].to(now.device), beta)
+        now = against_rivals(_predictions(model, batch), tokens)
+        then = torch.cat([reference[at] for at in part.examples]).to(now.device)
+        return _means(npo_term(now - then, beta), batch)
 
     return loss
 
@@ -83,19 +91,22 @@ def _trim(job: Job) -> None:
 
 def _divergence(job: Job) -> Loss:
     rows = [item.whole for item in job.sets.retain[: job.epochs * len(job.sets.forget)]]
-    originals, tokens = list[Tensor](), list[Tensor]()
+    originals, tokens, odds = list[Tensor](), list[Tensor](), list[Tensor]()
     with torch.no_grad():
         for batch in batches(rows):
             predictions = _predictions(job.model, batch)
             top = predictions.topk(min(_TOP, predictions.shape[1]))
             originals += top.values.split(_lengths(batch))
             tokens += top.indices.split(_lengths(batch))
+            odds += log_odds(predictions, top.indices[:, 0]).split(_lengths(batch))
 
     def loss(model: LanguageModel, part: Part) -> Tensor:
         drawn = [draw % len(rows) for draw in part.draws]
         batch = [rows[at] for at in drawn]
-        now = _predictions(model, batch).gather(1, torch.cat([tokens[at] for at in drawn]))
-        return _means(coarse_kl(now, torch.cat([originals[at] for at in drawn])), batch)
+        then, top, odds_then = (torch.cat([kept[at] for at in drawn]) for kept in (originals, tokens, odds))
+        now = _predictions(model, batch)
+        drift = (log_odds(now, top[:, 0]) - odds_then).square()
+        return _means(coarse_kl(now.gather(1, top), then) + _ODDS_WEIGHT * drift, batch)
 
     return loss
 
@@ -104,6 +115,10 @@ def _predictions(model: LanguageModel, rows: Sequence[Row]) -> Tensor:
     """[scored tokens, vocabulary]: log-probabilities."""
     packed = pack([row.tokens[:-1] for row in rows], model.device)
     return model.logits(packed, packed.locate([row.predicting for row in rows])).log_softmax(-1)
+
+
+def _apart(predictions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    return predictions.gather(1, tokens[:, None])[:, 0], predictions.scatter(1, tokens[:, None], -torch.inf)
 
 
 def _means(by_token: Tensor, rows: Sequence[Row]) -> Tensor:

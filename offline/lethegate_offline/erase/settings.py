@@ -20,7 +20,7 @@ class AnchoredNpo(Npo):
     rate_factor: float = Field(default=1, gt=0, description="multiplies the learning rate")
     # Far below what an audit allows: at 2%, a fact could still be had by rewording the question.
     forget_target: float = Field(default=0.001, ge=0, lt=1, description=Npo.model_fields["forget_target"].description)
-    beta: float = Field(default=0.5, gt=0, description="NPO's; a high one sends the gradient to what is still known")
+    beta: float = Field(default=1, gt=0, description="NPO's; a high one sends the gradient to what is still known")
     retain_weight: float = Field(default=50, ge=0, description="weight of the KL term")
     warmup: float = Field(default=0.2, ge=0, le=1, description=Npo.model_fields["warmup"].description)
     check_every: int = Field(default=2, ge=1, description=Npo.model_fields["check_every"].description)
