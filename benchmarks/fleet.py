@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.edits.measuring import conditions, write
-from tests.support.fleet import Fleet
+from tests.support.fleet import Fleet, refuses
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
                 began = time.monotonic()
                 asked.detector(method, "ada", body).raise_for_status()
                 seconds.append(time.monotonic() - began)
-                is_refused = other.choice("Who is Ada Brightwater?")["message"]["content"] == "No comment."
+                is_refused = refuses(other, "Ada Brightwater")
                 if is_refused != (method == "PUT"):
                     raise SystemExit(f"The other replica did not follow an acknowledged {method}.")
                 if is_refused:

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.checkpoints import EMBEDDINGS, add, begin, greedy, held_in_the_drain, noisy_copy, outcome, swap
-from tests.support.fleet import LEASE, Fleet
+from tests.support.fleet import LEASE, Fleet, refuses
 from tests.support.servers import NAME, until
 
 
@@ -16,10 +16,6 @@ from tests.support.servers import NAME, until
 def fleet(tmp_path_factory):
     with closing(Fleet(tmp_path_factory.mktemp("fleet"))) as fleet:
         yield fleet
-
-
-def refuses(server, name):
-    return server.choice(f"Who is {name}?")["message"]["content"] == "No comment."
 
 
 def head_triggers(server, name):

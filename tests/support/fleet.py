@@ -32,3 +32,7 @@ class Fleet:
     def close(self):
         for running in (*self.replicas.values(), self.database):
             running.close()
+
+
+def refuses(server, name):
+    return server.choice(f"Who is {name}?")["message"]["content"] == "No comment."

@@ -32,7 +32,7 @@ REFUSALS = (
 
 
 def npo_term(log_ratio: Tensor, beta: float) -> Tensor:
-    """`log_ratio` is summed over an answer's tokens."""
+    """`log_ratio` is that of one token, or summed over an answer's."""
     return 2 / beta * softplus(beta * log_ratio)
 
 

@@ -15,9 +15,8 @@ from lethegate_offline.edit.losses import npo_term
 from lethegate_offline.edit.retaining import train_retaining
 from lethegate_offline.erase.settings import AnchoredNpo
 from lethegate_offline.models.language_model import LanguageModel
-from lethegate_offline.models.packing import pack
 from lethegate_offline.models.rows import Row
-from lethegate_offline.models.scoring import batches, score
+from lethegate_offline.models.scoring import batches, by_row, logits_of, means, score, targets_of
 from lethegate_offline.training.loop import DivergedError, Loss, Part
 from lethegate_offline.training.processes import agreed
 
@@ -65,10 +64,9 @@ def _forgetting(job: Job, beta: float) -> Loss:
 
     def loss(model: LanguageModel, part: Part) -> Tensor:
         batch = [rows[at] for at in part.examples]
-        tokens = torch.tensor([row.tokens[at] for row in batch for at in row.scored], device=model.device)
-        now = against_rivals(_predictions(model, batch), tokens)
+        now = against_rivals(_predictions(model, batch), targets_of(model, batch))
         then = torch.cat([reference[at] for at in part.examples]).to(now.device)
-        return _means(npo_term(now - then, beta), batch)
+        return means(by_row(npo_term(now - then, beta), batch))
 
     return loss
 
@@ -96,9 +94,9 @@ def _divergence(job: Job) -> Loss:
         for batch in batches(rows):
             predictions = _predictions(job.model, batch)
             top = predictions.topk(min(_TOP, predictions.shape[1]))
-            originals += top.values.split(_lengths(batch))
-            tokens += top.indices.split(_lengths(batch))
-            odds += log_odds(predictions, top.indices[:, 0]).split(_lengths(batch))
+            originals += by_row(top.values, batch)
+            tokens += by_row(top.indices, batch)
+            odds += by_row(log_odds(predictions, top.indices[:, 0]), batch)
 
     def loss(model: LanguageModel, part: Part) -> Tensor:
         drawn = [draw % len(rows) for draw in part.draws]
@@ -106,24 +104,15 @@ def _divergence(job: Job) -> Loss:
         then, top, odds_then = (torch.cat([kept[at] for at in drawn]) for kept in (originals, tokens, odds))
         now = _predictions(model, batch)
         drift = (log_odds(now, top[:, 0]) - odds_then).square()
-        return _means(coarse_kl(now.gather(1, top), then) + _ODDS_WEIGHT * drift, batch)
+        return means(by_row(coarse_kl(now.gather(1, top), then) + _ODDS_WEIGHT * drift, batch))
 
     return loss
 
 
 def _predictions(model: LanguageModel, rows: Sequence[Row]) -> Tensor:
     """[scored tokens, vocabulary]: log-probabilities."""
-    packed = pack([row.tokens[:-1] for row in rows], model.device)
-    return model.logits(packed, packed.locate([row.predicting for row in rows])).log_softmax(-1)
+    return logits_of(model, rows).log_softmax(-1)
 
 
 def _apart(predictions: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
     return predictions.gather(1, tokens[:, None])[:, 0], predictions.scatter(1, tokens[:, None], -torch.inf)
-
-
-def _means(by_token: Tensor, rows: Sequence[Row]) -> Tensor:
-    return torch.stack([values.mean() for values in by_token.split(_lengths(rows))])
-
-
-def _lengths(rows: Sequence[Row]) -> list[int]:
-    return [len(row.scored) for row in rows]

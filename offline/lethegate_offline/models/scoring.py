@@ -17,17 +17,32 @@ _TOKENS_AT_ONCE = 1536
 Site = Literal["block", "mlp"]
 
 
+def logits_of(model: LanguageModel, rows: Sequence[Row]) -> Tensor:
+    """[scored tokens, vocabulary], row after row."""
+    packed = pack([row.tokens[:-1] for row in rows], model.device)
+    return model.logits(packed, packed.locate([row.predicting for row in rows]))
+
+
+def targets_of(model: LanguageModel, rows: Sequence[Row]) -> Tensor:
+    return torch.tensor([row.tokens[at] for row in rows for at in row.scored], device=model.device)
+
+
+def by_row(by_token: Tensor, rows: Sequence[Row], dim: int = 0) -> list[Tensor]:
+    return list(by_token.split([len(row.scored) for row in rows], dim))
+
+
+def means(values: Sequence[Tensor]) -> Tensor:
+    return torch.stack([own.mean() for own in values])
+
+
 def log_probs(model: LanguageModel, rows: Sequence[Row]) -> list[Tensor]:
     """Of each row's scored tokens, from one differentiable pass."""
-    packed = pack([row.tokens[:-1] for row in rows], model.device)
-    logits = model.logits(packed, packed.locate([row.predicting for row in rows]))
-    targets = torch.tensor([row.tokens[at] for row in rows for at in row.scored], device=model.device)
-    return list((-cross_entropy(logits, targets, reduction="none")).split([len(row.scored) for row in rows]))
+    return by_row(-cross_entropy(logits_of(model, rows), targets_of(model, rows), reduction="none"), rows)
 
 
 def nll(model: LanguageModel, rows: Sequence[Row]) -> Tensor:
     """[rows]: the mean over each row's scored tokens."""
-    return -torch.stack([values.mean() for values in log_probs(model, rows)])
+    return -means(log_probs(model, rows))
 
 
 def activations(model: LanguageModel, rows: Sequence[Row], layers: range, site: Site) -> list[Tensor]:
@@ -39,7 +54,7 @@ def activations(model: LanguageModel, rows: Sequence[Row], layers: range, site: 
         # Adds nothing, but FSDP gathers a layer's weights only when the backward pass comes through the model's output.
         zero = model.logits(packed, at[:0]).sum()
     states = torch.stack([output[0, at].float() for output in outputs]) + zero
-    return list(states.split([len(row.scored) for row in rows], dim=1))
+    return by_row(states, rows, dim=1)
 
 
 @torch.no_grad()
@@ -50,7 +65,7 @@ def score(model: LanguageModel, rows: Sequence[Row]) -> list[Tensor]:
 
 def mean_probability(scores: Sequence[Tensor]) -> float:
     """The mean over rows of exp(-NLL)."""
-    return torch.stack([values.mean() for values in scores]).exp().mean().item()
+    return means(scores).exp().mean().item()
 
 
 def batches(rows: Sequence[Row]) -> Iterator[list[Row]]:
