@@ -11,6 +11,7 @@ from lethegate.control.fleet.admission import CutShortError
 from lethegate.control.plane import ControlPlane
 from lethegate.control.policy.checks import RejectedError
 from lethegate.formats.admin import Error
+from lethegate.server.access.roles import admins_unless_stated
 from lethegate.server.admin import checkpoints, detectors, subjects, tap, uploads
 from lethegate.server.admin.keys import behind_keys
 from lethegate.server.errors import error_response
@@ -28,7 +29,8 @@ def admin_app(keys: dict[str, str], control: ControlPlane, chat_tokens: detector
         redoc_url=None,
         redirect_slashes=False,
         responses={status: {"model": Error} for status in ("4XX", "5XX")},
-        dependencies=[Depends(HTTPBearer())],  # only describes what `behind_keys` has checked
+        # The first only describes what `behind_keys` has checked.
+        dependencies=[Depends(HTTPBearer()), Depends(admins_unless_stated)],
     )
     _explain_errors(app)
     app.include_router(detectors.router(control, chat_tokens, has_sae))

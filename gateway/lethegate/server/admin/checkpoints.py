@@ -14,6 +14,7 @@ from lethegate.formats.checkpoints import (
     ReplicaList,
     Swap,
 )
+from lethegate.server.access import OPERATE, VIEW
 from lethegate.server.admin.parameters import Actor, Id
 from lethegate.server.routes import ADMIN
 
@@ -23,32 +24,32 @@ Asked = Annotated[Activation, Body(default_factory=Activation)]
 def router(control: ControlPlane) -> APIRouter:
     routes, checkpoint_service = APIRouter(prefix=ADMIN), control.checkpoint_service
 
-    @routes.get("/checkpoints")
+    @routes.get("/checkpoints", dependencies=[VIEW])
     async def list_checkpoints() -> CheckpointList:
         """Lists the checkpoints with their audits, the active one, and the last swap."""
         return await checkpoint_service.listing(control.engine_client.settings.layer)
 
-    @routes.post("/checkpoints", status_code=201)
+    @routes.post("/checkpoints", status_code=201, dependencies=[OPERATE])
     async def add_checkpoint(body: NewCheckpoint, actor: Actor) -> Checkpoint:
         """Verifies a checkpoint in one of the server's stores, and adds it."""
         return await checkpoint_service.add(body.source, actor)
 
-    @routes.post("/checkpoints/{id}/activate", status_code=202)
+    @routes.post("/checkpoints/{id}/activate", status_code=202, dependencies=[OPERATE])
     async def activate_checkpoint(checkpoint_id: Id, request: Asked, actor: Actor) -> Swap:
         """Starts a swap to this checkpoint."""
         return await checkpoint_service.activate(checkpoint_id, request, actor)
 
-    @routes.post("/rollback", status_code=202)
+    @routes.post("/rollback", status_code=202, dependencies=[OPERATE])
     async def roll_back(request: Asked, actor: Actor) -> Swap:
         """Starts a swap that goes one activation further back."""
         return await checkpoint_service.roll_back(request, actor)
 
-    @routes.get("/swaps/{number}")
+    @routes.get("/swaps/{number}", dependencies=[VIEW])
     async def get_swap(number: Annotated[int, Path(ge=1, lt=2**31)]) -> Swap:
         """Gives a swap's status: `preparing`, `rolling`, `done`, or `failed` with the cause."""
         return await checkpoint_service.swap(number)
 
-    @routes.get("/replicas")
+    @routes.get("/replicas", dependencies=[VIEW])
     async def list_replicas() -> ReplicaList:
         """Lists the replicas that hold a lease, each with its policy version and checkpoint."""
         await control.fleet.refresh()

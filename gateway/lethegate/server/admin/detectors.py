@@ -27,6 +27,7 @@ from lethegate.formats.admin import (
 )
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.traffic import Traffic
+from lethegate.server.access import OPERATE, READ, VIEW
 from lethegate.server.admin.parameters import Actor, Id, check_id
 from lethegate.server.routes import ADAPTERS, DETECTORS, FALSE_REFUSALS, POLICY, SCORE, TRAFFIC
 from lethegate.store.records import DetectorRecord
@@ -66,39 +67,39 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
         await control.fleet.settle()
         return records
 
-    @routes.get(DETECTORS)
+    @routes.get(DETECTORS, dependencies=[VIEW])
     async def list_detectors() -> DetectorList:
         """Lists the detectors, with the policy's version."""
         return await listing(registry.records.values())
 
-    @routes.post(DETECTORS, status_code=202)
+    @routes.post(DETECTORS, status_code=202, dependencies=[OPERATE])
     async def import_detectors(body: Import, actor: Actor) -> DetectorList:
         """Registers several forget sets in one transaction."""
         for detector_id in body.detectors:
             check_id(detector_id, ("body", "detectors", detector_id[:MAX_ID_CHARACTERS]))
         return await listing(await enforced(await registry.put(body.detectors, actor)))
 
-    @routes.put(_ONE, status_code=202)
+    @routes.put(_ONE, status_code=202, dependencies=[OPERATE])
     async def put_detector(detector_id: Id, forget_set: ForgetSet, actor: Actor) -> Detector:
         """Stores a forget set, enforces its names before it answers, and fits its heads in the background."""
         return await in_full(*await enforced(await registry.put({detector_id: forget_set}, actor)))
 
-    @routes.patch(DETECTORS + "/{id}/names", status_code=202)
+    @routes.patch(DETECTORS + "/{id}/names", status_code=202, dependencies=[OPERATE])
     async def change_names(detector_id: Id, change: NamesChange, actor: Actor) -> Detector:
         """Strikes or restores forms of its names, and edits its allow list. This is in force before it answers."""
         return await in_full(*await enforced(await registry.change_names(detector_id, change, actor)))
 
-    @routes.patch(_ONE, status_code=202)
+    @routes.patch(_ONE, status_code=202, dependencies=[OPERATE])
     async def set_mode(detector_id: Id, change: ModeChange, actor: Actor) -> Detector:
         """Makes a detector refuse (`block`) or only count its triggers (`shadow`). Nothing is refitted."""
         return await in_full(*await enforced(await registry.set_mode(detector_id, change.mode, actor)))
 
-    @routes.get(_ONE)
+    @routes.get(_ONE, dependencies=[VIEW])
     async def get_detector(detector_id: Id) -> Detector:
         """Gives a detector's status, progress and quality, and the forms of its names."""
         return await in_full(existing(detector_id))
 
-    @routes.post(DETECTORS + "/{id}/suggestions")
+    @routes.post(DETECTORS + "/{id}/suggestions", dependencies=[OPERATE])
     async def suggest_facts(detector_id: Id) -> Suggestions:
         """Asks the served model, past the gate, what it knows of the subject. Nothing is stored."""
         facts = await suggested_facts(
@@ -109,30 +110,30 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
         )
         return Suggestions(facts=facts)
 
-    @routes.post(DETECTORS + "/{id}/examples", status_code=202)
+    @routes.post(DETECTORS + "/{id}/examples", status_code=202, dependencies=[OPERATE])
     async def add_examples(detector_id: Id, body: NewExamples, actor: Actor) -> Detector:
         """Adds examples to a forget set, keeps all else, and refits its heads in the background."""
         return await in_full(*await enforced(await registry.add_examples(detector_id, body.forget, actor)))
 
-    @routes.delete(_ONE, status_code=204)
+    @routes.delete(_ONE, status_code=204, dependencies=[OPERATE])
     async def delete_detector(detector_id: Id, actor: Actor) -> None:
         """Answers once it is out of force. SQLite overwrites its examples at once, and PostgreSQL on a purge."""
         await registry.delete(detector_id, actor)
         await control.fleet.settle()
 
-    @routes.get(ADAPTERS)
+    @routes.get(ADAPTERS, dependencies=[VIEW])
     async def list_adapters() -> AdapterList:
         """Lists the LoRA adapters, with the recall that each detector keeps under them."""
         return AdapterList(adapters=control.adapters.describe())
 
-    @routes.get(POLICY)
+    @routes.get(POLICY, dependencies=[VIEW])
     async def policy() -> PolicyStatus:
         """Gives the false-refusal budget, what it is counted on, and the detectors whose recall it lowers."""
         return await asyncio.to_thread(
             report.policy_status, registry, engine_client.settings.gate, control.fleet.acknowledged
         )
 
-    @routes.put(TRAFFIC, status_code=202)
+    @routes.put(TRAFFIC, status_code=202, dependencies=[OPERATE])
     async def put_traffic(traffic: Traffic, actor: Actor) -> PolicyStatus:
         """Stores the traffic sample. The policy says `recalibrating` until the new thresholds are in force."""
         if not traffic.requests:
@@ -140,7 +141,7 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
         await registry.put_traffic(traffic, actor)
         return await policy()
 
-    @routes.delete(TRAFFIC, status_code=202)
+    @routes.delete(TRAFFIC, status_code=202, dependencies=[OPERATE])
     async def delete_traffic(actor: Actor) -> PolicyStatus:
         """Deletes the traffic sample, so that the built-in background sets the thresholds again."""
         await registry.put_traffic(Traffic(), actor)
@@ -153,12 +154,12 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
         span = engine_client.settings.span
         return await asyncio.to_thread(report.score, snapshot.records.values(), snapshot.policy, traced, span, pieces)
 
-    @routes.post(SCORE)
+    @routes.post(SCORE, dependencies=[READ])
     async def score(request: ScoreRequest) -> Score:
         """Scores a whole prompt, and explains the result. Nothing is generated, and no exchange is dropped."""
         return await scored(await _render(chat_tokens, request))
 
-    @routes.post(FALSE_REFUSALS, status_code=202)
+    @routes.post(FALSE_REFUSALS, status_code=202, dependencies=[OPERATE])
     async def report_false_refusal(request: ScoreRequest, actor: Actor) -> DetectorList:
         """Refits the detectors that trigger on the text. Answers 409 if none does, or if a listed name matches."""
         tokens = await _render(chat_tokens, request)

@@ -9,6 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lethegate.formats.state_dir import ADMIN_KEY_VARIABLE, NAMED_KEYS_VARIABLE
+from lethegate.server.access import Caller, current_caller
 from lethegate.server.errors import error_response
 from lethegate.store.folder import generated_key
 from lethegate.store.history import SERVER
@@ -38,6 +39,7 @@ def behind_keys(app: ASGIApp, keys: dict[str, str]) -> ASGIApp:
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
         matches = [name for name, key in keys.items() if secrets.compare_digest(given.encode("latin-1"), key.encode())]
         if scheme.lower() == "bearer" and matches:
+            current_caller.set(Caller(f"admin-{list(keys).index(matches[0]) + 1}", matches[0], "admin"))
             return await app({**scope, ACTOR: matches[0]}, receive, send)
         response = error_response(401, "The admin API needs the admin key as a bearer token.")
         response.headers["WWW-Authenticate"] = "Bearer"

@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from lethegate.control.plane import ControlPlane
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.history import History, NewNote, Purge, PurgeRequest, Subject, SubjectList
+from lethegate.server.access import OPERATE, READ, VIEW
 from lethegate.server.admin.parameters import Actor, Id
 from lethegate.server.routes import ADMIN
 
@@ -14,37 +15,37 @@ from lethegate.server.routes import ADMIN
 def router(control: ControlPlane) -> APIRouter:
     routes, subjects = APIRouter(prefix=ADMIN), control.subjects
 
-    @routes.get("/history")
+    @routes.get("/history", dependencies=[VIEW])
     async def history() -> History:
         """Gives the newest 1,000 events."""
         return History(events=await asyncio.to_thread(control.registry.database.history.newest))
 
-    @routes.get("/subjects")
+    @routes.get("/subjects", dependencies=[VIEW])
     async def list_subjects() -> SubjectList:
         """Lists every subject with its state."""
         return SubjectList(subjects=await subjects.all())
 
-    @routes.get("/subjects/{id}")
+    @routes.get("/subjects/{id}", dependencies=[VIEW])
     async def get_subject(name: Id) -> Subject:
         """Gives one subject's state. On all routes for subjects, a detector's key serves as well as its id."""
         return await subjects.get(name)
 
-    @routes.get("/subjects/{id}/history")
+    @routes.get("/subjects/{id}/history", dependencies=[VIEW])
     async def subject_history(name: Id) -> History:
         """Gives the events that concern one subject."""
         return await subjects.history(name)
 
-    @routes.post("/subjects/{id}/history", status_code=204)
+    @routes.post("/subjects/{id}/history", status_code=204, dependencies=[OPERATE])
     async def add_note(name: Id, note: NewNote, actor: Actor) -> None:
         """Adds one of the fixed notes with which `lethegate erase` records its progress."""
         await subjects.add_note(name, note.action, actor)
 
-    @routes.get("/subjects/{id}/forget-set")
+    @routes.get("/subjects/{id}/forget-set", dependencies=[READ])
     async def get_forget_set(name: Id) -> ForgetSet:
         """Gives the newest version of the forget set. Answers 410 once it is purged or deleted."""
         return await subjects.forget_set(name)
 
-    @routes.post("/subjects/{id}/purge")
+    @routes.post("/subjects/{id}/purge", dependencies=[OPERATE])
     async def purge(name: Id, request: PurgeRequest, actor: Actor) -> Purge:
         """Says what a purge would cost. With `confirm`, removes the examples and keeps the block."""
         return await subjects.purge(name, request.confirm, actor)

@@ -9,6 +9,7 @@ from lethegate.control.fitting.pacing import PacedEngine
 from lethegate.control.plane import ControlPlane
 from lethegate.control.policy.checks import RejectedError
 from lethegate.formats.admin import Tap, TokenLists
+from lethegate.server.access import OPERATE, VIEW
 from lethegate.server.routes import TAP
 
 _BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
@@ -26,12 +27,12 @@ def router(control: ControlPlane) -> APIRouter:
     )
     one_at_a_time = asyncio.Lock()
 
-    @routes.get(TAP)
+    @routes.get(TAP, dependencies=[VIEW])
     async def get_tap() -> Tap:
         """Says which layer the gate reads, and what `POST` accepts."""
         return tap
 
-    @routes.post(TAP, response_class=Response, responses={200: _BYTES})
+    @routes.post(TAP, response_class=Response, responses={200: _BYTES}, dependencies=[OPERATE])
     async def read_tap(body: TokenLists) -> Response:
         """Gives every token's activations, row after row, in little-endian bfloat16. Callers are served first."""
         if max(map(len, body.token_lists)) > tap.longest_prompt:

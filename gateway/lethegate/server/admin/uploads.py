@@ -12,6 +12,7 @@ from fastapi import APIRouter, HTTPException, Query, Request
 
 from lethegate.formats.reader import FORMATS
 from lethegate.server import upload_reader
+from lethegate.server.access import OPERATE
 from lethegate.server.routes import ADMIN
 from lethegate.server.upload_reader import SubjectsUpload, Upload
 
@@ -28,7 +29,7 @@ _Columns = Annotated[
 router = APIRouter()
 
 
-@router.post(f"{ADMIN}/forget-sets/read", openapi_extra=_FILE)
+@router.post(f"{ADMIN}/forget-sets/read", openapi_extra=_FILE, dependencies=[OPERATE])
 async def read_forget_set(request: Request, format: _Format, column: _Columns, encoding: _Encoding = "utf-8") -> Upload:
     """Reads the body as a file of this `format`, with any `column` mappings, and stores nothing.
 
@@ -38,7 +39,7 @@ async def read_forget_set(request: Request, format: _Format, column: _Columns, e
     return Upload.model_validate(result)
 
 
-@router.post(f"{ADMIN}/forget-sets/read-subjects", openapi_extra=_FILE)
+@router.post(f"{ADMIN}/forget-sets/read-subjects", openapi_extra=_FILE, dependencies=[OPERATE])
 async def read_subjects(
     request: Request, format: _Format, column: _Columns, encoding: _Encoding = "utf-8"
 ) -> SubjectsUpload:

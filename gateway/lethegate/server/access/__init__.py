@@ -1,0 +1,17 @@
+"""Who is calling, what they may do, and how much of it."""
+
+from lethegate.server.access.caller import ANONYMOUS, Caller, current_caller
+from lethegate.server.access.roles import ADMINISTER, APPROVE, CHECK, OPERATE, READ, VIEW, needs
+
+__all__ = [
+    "ADMINISTER",
+    "ANONYMOUS",
+    "APPROVE",
+    "CHECK",
+    "OPERATE",
+    "READ",
+    "VIEW",
+    "Caller",
+    "current_caller",
+    "needs",
+]

@@ -1,0 +1,41 @@
+"""How a route states the roles that may use it: `@routes.get(PATH, dependencies=[VIEW])`."""
+
+from dataclasses import dataclass
+
+from fastapi import Depends, HTTPException, Request, params
+from fastapi.routing import APIRoute
+
+from lethegate.formats.access import Role
+from lethegate.server.access.caller import current_caller
+
+
+@dataclass(frozen=True)
+class RoleCheck:
+    roles: tuple[Role, ...]
+
+    async def __call__(self) -> None:
+        if (role := current_caller.get().role) not in self.roles:
+            raise HTTPException(403, f"This needs the role {' or '.join(self.roles)}, and yours is {role}.")
+
+
+def needs(*roles: Role) -> params.Depends:
+    return Depends(RoleCheck(roles))
+
+
+CHECK = needs("checker", "caller")
+VIEW = needs("viewer", "operator", "approver", "admin")  # the reply holds no personal text, or none for a viewer
+READ = needs("operator", "approver", "admin")  # changes nothing, but the reply may hold personal text
+OPERATE = needs("operator", "admin")
+APPROVE = needs("approver", "admin")
+ADMINISTER = needs("admin")
+
+
+def stated_roles(route: APIRoute) -> tuple[Role, ...]:
+    checks = [one.dependency for one in route.dependencies if isinstance(one.dependency, RoleCheck)]
+    return checks[-1].roles if checks else ()
+
+
+async def admins_unless_stated(request: Request) -> None:
+    """So that a route which forgets its roles is not left open."""
+    if not stated_roles(request.scope["route"]):
+        await RoleCheck(("admin",))()
