@@ -34,6 +34,7 @@ class Call:
     finished: bool = False
     structured: bool = False
     refusal: tuple[Cause, Source] | None = None  # the first one
+    refusal_text: str | None = None  # its detector's own message, in place of --refusal
     failure: Failure | None = None
     faults: list[Fault] = field(default_factory=list)  # one for each prompt that the gate could not score
     dropped_exchanges: int = 0

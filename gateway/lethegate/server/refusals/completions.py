@@ -1,6 +1,7 @@
 """Refusals for /v1/completions and /v1/chat/completions, where each choice stands or falls alone."""
 
 import json
+from dataclasses import replace
 
 from lethegate.server.call import REFUSED, Source
 from lethegate.server.refusals.api import Api, Json, Refusal
@@ -17,8 +18,9 @@ class Completions(Api):
         _blank(body, *_ECHOES)
         for choice in body["choices"]:
             if choice["finish_reason"] == REFUSED:
-                _finish(choice, refusal)
-                choice |= self._whole_text(choice, refusal)
+                own = _own_refusal(choice, refusal)
+                _finish(choice, own)
+                choice |= self._whole_text(choice, own)
 
     def begins_tool_call(self, event: Json) -> bool:
         return False
@@ -36,9 +38,10 @@ class Completions(Api):
             if choice is None or choice["index"] not in refused:
                 events.append(event)
             elif choice.get("finish_reason") == REFUSED:
-                _finish(choice, refusal)
-                text = refusal.after(choice["index"] in begun)
-                events += [event | {"choices": [last]} for last in self._last_choices(choice, text, refusal)]
+                own = _own_refusal(choice, refusal)
+                _finish(choice, own)
+                text = own.after(choice["index"] in begun)
+                events += [event | {"choices": [last]} for last in self._last_choices(choice, text, own)]
             elif "role" in choice.get("delta", {}):  # anything else is an echo, or belongs to a tool call
                 _blank(event, *_ECHOES)
                 events.append(event)
@@ -92,8 +95,13 @@ def _choices(events: list[Json]) -> list[Json]:
     return [choice for event in events for choice in event.get("choices", [])]
 
 
+def _own_refusal(choice: Json, refusal: Refusal) -> Refusal:
+    """Different detectors may have refused the choices, and `substitute_output` gave each its message."""
+    return replace(refusal, text=choice.get("stop_reason") or refusal.text)
+
+
 def _finish(choice: Json, refusal: Refusal) -> None:
-    _blank(choice, "logprobs", *_ECHOES)
+    _blank(choice, "logprobs", "stop_reason", *_ECHOES)
     choice["finish_reason"] = "stop" if refusal.discreet else REFUSED
 
 

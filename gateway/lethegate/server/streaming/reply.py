@@ -80,7 +80,8 @@ class ReplySender:
         return self._api.has_tools and any(map(self._api.begins_tool_call, parse_frames([frame])))
 
     def _refusal(self) -> Refusal:
-        return Refusal(self._settings.refusal, self._settings.discreet, self._call.structured)
+        text = self._call.refusal_text or self._settings.refusal
+        return Refusal(text, self._settings.discreet, self._call.structured)
 
     def _refusing_frames(self) -> list[bytes]:
         events = self._api.refuse_stream(parse_frames(self._sent), parse_frames(self._unsent), self._refusal())

@@ -24,10 +24,20 @@ def with_pieces(output: Any, pieces: list[Any]) -> Any:
 
 
 def substitute_output(
-    request_id: str, prompt: list[int], params: Any, indexes: list[int], tokens: list[int], finish_reason: str
+    request_id: str,
+    prompt: list[int],
+    params: Any,
+    indexes: list[int],
+    tokens: list[int],
+    finish_reason: str,
+    message: str | None = None,
 ) -> Any:
-    """Ends the choices `indexes` with nothing of the model's. `tokens` count towards usage, and have no text."""
+    """Ends the choices `indexes` with nothing of the model's. `tokens` count towards usage, and have no text.
+
+    `message` travels as each choice's `stop_reason`, which vLLM copies into its reply unread.
+    """
     logprobs = None if params.num_logprobs is None else [{token: Logprob(0.0, 1, "")} for token in tokens]
-    pieces = [CompletionOutput(i, "", list(tokens), None, logprobs, finish_reason=finish_reason) for i in indexes]
+    ending = {"finish_reason": finish_reason, "stop_reason": message}
+    pieces = [CompletionOutput(i, "", list(tokens), None, logprobs, **ending) for i in indexes]
     prompt_logprobs = None if params.prompt_logprobs is None else [None] * len(prompt)
     return RequestOutput(request_id, "", prompt, prompt_logprobs, pieces, finished=True)
