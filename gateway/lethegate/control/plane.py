@@ -7,6 +7,7 @@ from lethegate.control.checkpoints.checkpoint_cache import CheckpointCache
 from lethegate.control.checkpoints.checkpoint_service import CheckpointService
 from lethegate.control.checkpoints.swapper import Swapper
 from lethegate.control.checkpoints.weight_check import WeightCheck
+from lethegate.control.decisions.recorder import DEFAULT_RETENTION_DAYS, Recorder
 from lethegate.control.fitting.fit_process import FitProcess
 from lethegate.control.fitting.fit_worker import AbandonedError
 from lethegate.control.fitting.jobs import FitJobs
@@ -33,6 +34,7 @@ class ControlOptions:
     lease: float
     drain_deadline: float
     allow_failed_adapters: bool = False
+    retention_days: float = DEFAULT_RETENTION_DAYS
 
 
 @dataclass
@@ -47,6 +49,7 @@ class ControlPlane:
     jobs: FitJobs
     adapters: AdapterChecks
     drain_deadline: float
+    recorder: Recorder
 
     @staticmethod
     async def start(
@@ -79,8 +82,19 @@ class ControlPlane:
             FitJobs(registry, fleet, fit_process, engine_client),
         )
         adapters = AdapterChecks(engine_client, registry, fit_process, options.allow_failed_adapters)
+        recorder = Recorder(database.decisions, options.retention_days)
         return ControlPlane(
-            engine_client, registry, admission, fleet, checkpoint_service, subjects, swapper, jobs, adapters, deadline
+            engine_client,
+            registry,
+            admission,
+            fleet,
+            checkpoint_service,
+            subjects,
+            swapper,
+            jobs,
+            adapters,
+            deadline,
+            recorder,
         )
 
     async def run(self) -> None:
@@ -89,6 +103,7 @@ class ControlPlane:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.fleet.run())
                 tasks.create_task(self._work())
+                tasks.create_task(self.recorder.run())
         except ExceptionGroup as group:
             self.fleet.is_stopping = True
             raise group.exceptions[0] from None

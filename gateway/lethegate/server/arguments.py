@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
+from lethegate.control.decisions.recorder import DEFAULT_RETENTION_DAYS
 from lethegate.detectors.scoring.calibration import DEFAULT_BUDGET, smallest_budget
 from lethegate.formats.state_dir import DATABASE_VARIABLE, default_state_dir
 from lethegate.server.cpu_defaults import CPU_DEFAULTS
@@ -107,6 +108,13 @@ def _add_own_flags(parser: argparse.ArgumentParser) -> None:
         type=_within(float, 2, 3_600),
         default=10,
         help="Seconds for which a replica serves on without its database.",
+    )
+    add(
+        "--decision-retention",
+        type=_within(float, 0.001, 36_500),
+        default=DEFAULT_RETENTION_DAYS,
+        metavar="DAYS",
+        help="Days for which a decision record is kept. Each detector's counts stay.",
     )
     add("--replica-name", help="What the history calls this replica. Default: its host name and port.")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from lethegate.control.policy.rules import Trigger
+from lethegate.server.call_decisions import CallDecisions
 from lethegate.vllm_backend.messages import Fault
 
 Cause = Literal["head", "term"]
@@ -41,6 +42,7 @@ class Call:
     removed_sentences: int = 0
     triggers: set[Trigger] = field(default_factory=set)
     held_back_tokens: int | None = None  # the most that one choice had withheld at once; None unless it streamed
+    decisions: CallDecisions = field(default_factory=CallDecisions)
     readers: set[asyncio.Task[Any] | None] = field(default_factory=set)  # vLLM's tasks that wait for the engine
 
     def refuse(self, detector: str, cause: Cause, source: Source) -> None:

@@ -74,6 +74,7 @@ async def _run(args: Namespace) -> None:
             args.lease,
             args.drain_deadline,
             args.allow_failed_adapters,
+            args.decision_retention,
         )
         control = await ControlPlane.start(database, engine_client, fitter, checkpoint_cache, checkpoint, options)
         await warming_up
@@ -103,6 +104,7 @@ async def _serve_until_stopped(
     await asyncio.gather(working, return_exceptions=True)  # or it could renew the lease once more
     await control.fleet.leave()
     await asyncio.gather(http.stop(), secondaries.stop())
+    await control.recorder.flush()
     if asked_by is None:
         died = ChildProcessError(f"{dead} died. The log above says why.")
         raise failure if failure and not control.engine_client.engine.errored else died

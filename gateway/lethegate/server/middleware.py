@@ -10,6 +10,7 @@ from lethegate.control.plane import ControlPlane
 from lethegate.formats.admin import MAX_BODY_BYTES
 from lethegate.server import routes
 from lethegate.server.call import Call, Failure, NotAdmittedError, current_call
+from lethegate.server.call_decisions import CallDecisions
 from lethegate.server.console import serve_console
 from lethegate.server.errors import RETRY_HEADERS, error_response
 from lethegate.server.refusals.api import Api
@@ -33,13 +34,15 @@ class GateMiddleware:
             await self._others(scope, receive, send)
 
     async def _generate(self, api: Api, scope: Scope, receive: Receive, send: Send) -> None:
-        call = Call()
+        call = Call(decisions=CallDecisions.of(scope, api.name))
         reply, token = ReplySender(send, call, api, self._settings), current_call.set(call)
+        reply.headers |= call.decisions.id_headers
         outcome = "error"
         try:
             try:
                 async with self._control.admit() as headers:
                     reply.headers |= headers
+                    call.decisions.admission = headers
                     await self._vllm_app(scope, receive, reply)  # which calls `GatedEngine.generate`
             except NotAdmittedError as error:
                 call.failure = error.failure

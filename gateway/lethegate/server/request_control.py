@@ -6,10 +6,11 @@ from typing import Any, Protocol
 
 from lethegate.control.plane import ControlPlane
 from lethegate.control.policy.rules import Terms
+from lethegate.formats.decisions import Decision
 from lethegate.server.call import Call, Failure, NotAdmittedError
+from lethegate.server.call_decisions import CHECKPOINT_HEADER, POLICY_HEADER
 from lethegate.server.metrics import Metrics
 
-CHECKPOINT_HEADER, POLICY_HEADER = "Lethegate-Checkpoint", "Lethegate-Policy-Version"
 OVERLOADED = "The server has too many requests in progress."
 
 
@@ -26,6 +27,9 @@ class RequestControl(Protocol):
 
     async def adapter_refusal(self, adapter: Any) -> str | None:
         """Why a LoRA adapter must not be used, once it has been checked on the heads in force. Call inside `admit`."""
+
+    async def record_now(self, decisions: list[Decision]) -> bool:
+        """Whether they are on disk."""
 
     def count(self, api: str, outcome: str, call: Call) -> None: ...
 
@@ -53,5 +57,9 @@ class LocalControl:
     async def adapter_refusal(self, adapter: Any) -> str | None:
         return await self.plane.adapters.refusal(adapter)
 
+    async def record_now(self, decisions: list[Decision]) -> bool:
+        return await self.plane.recorder.record_now(decisions)
+
     def count(self, api: str, outcome: str, call: Call) -> None:
         self._metrics.count(api, outcome, call)
+        self.plane.recorder.record(call.decisions.records())

@@ -19,6 +19,7 @@ from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.traffic import Traffic
 from lethegate.store.checkpoints import CheckpointStore
 from lethegate.store.connection import Connection
+from lethegate.store.decisions import DecisionStore
 from lethegate.store.fact_hashes import FactHashes
 from lethegate.store.history import SERVER, HistoryStore, event
 from lethegate.store.records import (
@@ -41,6 +42,7 @@ class Database:
         self.history = HistoryStore(self.connection)
         self.checkpoints = CheckpointStore(self.connection)
         self.swaps = SwapStore(self.connection)
+        self.decisions = DecisionStore(self.connection)
         self.replicas = ReplicaStore(self.connection)
 
     def load(self) -> tuple[int, list[DetectorRecord]]:

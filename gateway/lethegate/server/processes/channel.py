@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lethegate.control.policy.rules import Terms
+from lethegate.formats.decisions import Decision
 from lethegate.server.call import Call
 
 _LENGTH_BYTES = 8
@@ -60,6 +61,13 @@ class CheckAdapter:
     """Answered with the reason to refuse the adapter, which is empty if there is none."""
 
     adapter: Any
+
+
+@dataclass(frozen=True)
+class RecordNow:
+    """Answered with whether the records are on disk."""
+
+    decisions: list[Decision]
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from lethegate.server.processes.channel import (
     Forward,
     Join,
     Read,
+    RecordNow,
 )
 from lethegate.server.request_control import LocalControl
 from lethegate.vllm_backend.frontend.engines import EngineAccess
@@ -112,6 +113,8 @@ class Secondaries:
                     await self._hold_admission(channel)
                 case CheckAdapter(adapter):
                     await self._check_adapter(channel, adapter)
+                case RecordNow(decisions):
+                    channel.send(await self._control.record_now(decisions))
                 case Forward(scope):
                     await self._answer_forwarded(channel, scope)
 

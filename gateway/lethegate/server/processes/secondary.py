@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from lethegate.control.fleet.admission import Admission
 from lethegate.control.fleet.membership import CUT_OFF, STOPPING
 from lethegate.control.policy.rules import Terms
+from lethegate.formats.decisions import Decision
 from lethegate.server import app
 from lethegate.server.call import Call, Failure, NotAdmittedError
 from lethegate.server.errors import error_response
@@ -29,6 +30,7 @@ from lethegate.server.processes.channel import (
     Forward,
     Join,
     Read,
+    RecordNow,
 )
 from lethegate.vllm_backend.engine_client import EngineClient
 from lethegate.vllm_backend.frontend import engines, flags, http_server
@@ -92,6 +94,10 @@ class RemoteControl:
         with closing(await self._open(CheckAdapter(adapter))) as channel:
             reason = await channel.receive()
         return "The adapter could not be checked." if reason is None else reason or None
+
+    async def record_now(self, decisions: list[Decision]) -> bool:
+        with closing(await self._open(RecordNow(decisions))) as channel:
+            return bool(await channel.receive())
 
     def count(self, api: str, outcome: str, call: Call) -> None:
         self._primary.send(Finished(api, outcome, replace(call, readers=set())))

@@ -1,0 +1,1 @@
+"""Decision records, from the end of a request to the database and a tracing backend."""
