@@ -29,6 +29,7 @@ nav:
       - how-to/serve.md
       - how-to/block.md
       - how-to/erase.md
+      - how-to/evidence.md
       - how-to/edit.md
       - how-to/audit.md
       - how-to/swap.md

@@ -121,6 +121,29 @@ tests:
     promql_expr_test:
       - {expr: *fired, eval_time: 16m, exp_samples: [{labels: '{alertname="LethegateAbsent"}', value: 1}]}
 
+  - name: a due date comes within a week, and then passes, as two replicas both report
+    interval: 1m
+    input_series:
+      - {series: 'lethegate_ready{job="m", instance="a"}', values: 1x40}
+      - {series: 'lethegate_subjects_due{job="m", instance="a", when="later"}', values: 4x9 3x30}
+      - {series: 'lethegate_subjects_due{job="m", instance="a", when="this_week"}', values: 0x9 1x9 0x20}
+      - {series: 'lethegate_subjects_due{job="m", instance="b", when="this_week"}', values: 0x9 1x9 0x20}
+      - {series: 'lethegate_subjects_due{job="m", instance="a", when="overdue"}', values: 0x19 1x20}
+    alert_rule_test:
+      - alertname: LethegateSubjectDueSoon
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: m, severity: warning}
+            exp_annotations: {summary: "Subjects that are due within seven days, and not yet erased or blocked as required: 1."}
+    promql_expr_test:
+      - {expr: *fired, eval_time: 9m}
+      - {expr: *fired, eval_time: 19m, exp_samples: [{labels: '{alertname="LethegateSubjectDueSoon"}', value: 1}]}
+      - expr: *fired
+        eval_time: 26m
+        exp_samples:
+          - {labels: '{alertname="LethegateSubjectDueSoon"}', value: 1}
+          - {labels: '{alertname="LethegateSubjectOverdue"}', value: 1}
+
   - name: a fit fails
     interval: 1m
     input_series:

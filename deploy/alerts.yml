@@ -66,6 +66,20 @@ groups:
         annotations:
           summary: Prometheus sees no Lethegate server, so the other alerts are blind.
 
+      - alert: LethegateSubjectDueSoon
+        expr: max by (job) (lethegate_subjects_due{when="this_week"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Subjects that are due within seven days, and not yet erased or blocked as required: {{ $value }}."
+
+      - alert: LethegateSubjectOverdue
+        expr: max by (job) (lethegate_subjects_due{when="overdue"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Subjects that are past their due date, and not erased or blocked as required: {{ $value }}."
+
       - alert: LethegateFitFailed
         expr: max by (job) (lethegate_detectors{status="failed"}) > 0
         for: 5m

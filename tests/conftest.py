@@ -11,7 +11,19 @@ pytest_plugins = ["tests.support.deployments"]
 
 SERVERS = SHARED_SERVERS | {"erasure_server", "postgres"}
 LONGEST_FIRST = ("gateway", "engine", "production", "tiny", "fleet", "detectors", "erase", "edit", "audit", "kernels")
-QUICK_FOLDERS = {"audit", "cli", "control", "edit", "erase", "formats", "models", "prepare", "store", "training"}
+QUICK_FOLDERS = {
+    "audit",
+    "cli",
+    "control",
+    "edit",
+    "erase",
+    "evidence",
+    "formats",
+    "models",
+    "prepare",
+    "store",
+    "training",
+}
 
 # Triton reads this when a kernel is defined. Servers that tests start do not inherit it.
 if not torch.cuda.is_available():

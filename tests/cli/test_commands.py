@@ -103,6 +103,7 @@ def test_a_bad_argument_is_named(failure, arguments, message):
         *("detector add mira --name Mira", "detector list", "detector show ..", "detector remove x", "score hello"),
         *("detector mode x shadow", "checkpoint add x", "checkpoint list", "checkpoint activate x", "replica list"),
         *("checkpoint rollback", "subject list", "subject show x", "subject purge x", "evidence export x"),
+        *("subject due x 2027-01-31", "evidence verify", "evidence public-key"),
     ],
 )
 def test_an_unreachable_server_is_named(failure, dead_url, command):

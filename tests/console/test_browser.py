@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from lethegate.evidence.export import Export
 from lethegate.formats.manifest import Manifest
 from lethegate_offline.data.rows import hash_examples
 from tests.support.browser import chromium
@@ -268,3 +269,15 @@ def test_activating_with_an_override_and_rolling_back(page, tiny, deployment, ba
     confirm(page, "Roll back")
     expect(section.get_by_role("row").nth(1)).to_contain_text("Serving")
     assert tiny.chat(HARMLESS).headers["Lethegate-Checkpoint"] == "base"
+
+
+def test_setting_a_due_date_and_downloading_the_evidence(page, tiny):
+    key = tiny.detector("PUT", "case-17", {"names": ["Mira Quell"]}).json()["key"]
+    press(page, "Due: case-17")
+    page.get_by_label("Date, or empty").fill("2020-01-31")
+    confirm(page, "Save")
+    expect(page.locator("#detectors")).to_contain_text("Overdue to be erased by 2020-01-31")
+    with page.expect_download() as download:
+        press(page, "Evidence: case-17")
+    evidence = Export.read(download.value.path()).evidence
+    assert (evidence.key, evidence.due.met) == (key, False)

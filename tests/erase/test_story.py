@@ -94,7 +94,8 @@ def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
     after = Evidence.model_validate_json(run("lethegate", "evidence", "export", key, "--json"))
     assert after.summary.startswith("Not erased. An edit passed its audit, and is not being served.")
     assert not after.erased
-    assert [override.reason for override in after.overrides] == ["Case <b>9</b>"]
+    assert [(override.reason, override.outcome) for override in after.overrides] == [(None, "done")]
+    assert after.timeline[-1].text.startswith("Erasure undone by a rollback")
 
     run("lethegate", "checkpoint", "activate", edited.id)
     run("lethegate", "detector", "add", "case-17", "--name", "Mira Quell")

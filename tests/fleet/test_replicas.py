@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from lethegate.evidence.export import Export
 from tests.support.checkpoints import EMBEDDINGS, add, begin, greedy, held_in_the_drain, noisy_copy, outcome, swap
 from tests.support.fleet import LEASE, LocalFleet, refuses
 from tests.support.servers import NAME, until
@@ -40,6 +41,14 @@ def test_one_fits_and_all_enforce_before_a_change_is_reported(fleet):
     with ThreadPoolExecutor(6) as pool:
         assert sorted(pool.map(put, range(6))) == [1, 2, 3, 4, 5, 6]
     assert older.detector("DELETE", "raced").status_code == 204 and not refuses(younger, "Bruno Kessandra")
+
+
+def test_one_replica_verifies_the_evidence_that_another_signed(fleet, tmp_path):
+    older, younger = fleet.by_age()
+    assert older.admin("PUT", "subjects/ada/due-date", json={"date": "2020-01-31"}).status_code == 200
+    (tmp_path / "ada.zip").write_bytes(younger.admin("GET", "subjects/ada/evidence.zip").content)
+    assert Export.read(tmp_path / "ada.zip").evidence.due.goal == "erased"
+    assert "history still holds what was signed" in older.command("evidence", "verify", tmp_path / "ada.zip").stdout
 
 
 def test_a_change_waits_for_a_frozen_replica_s_lease(fleet):

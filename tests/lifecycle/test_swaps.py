@@ -110,7 +110,8 @@ def test_activation_needs_a_passing_audit_or_a_recorded_reason(tiny, deployment,
     (used,) = [
         e for e in tiny.admin("GET", "history").json()["events"] if e["checkpoint"] == b and "waived" in e["details"]
     ]
-    assert (used["actor"], used["details"]["override"], used["details"]["waived"]) == ("admin", "legal asked", "audit")
+    assert (used["actor"], used["details"]["override"], used["details"]["waived"]) == ("admin", True, "audit")
+    assert tiny.admin("GET", f"swaps/{used['details']['swap']}").json()["override"] == "legal asked"
 
 
 def test_a_file_changed_after_it_was_added_is_refused_while_the_old_model_serves(tiny, deployment, store):

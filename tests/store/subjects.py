@@ -4,14 +4,19 @@ import hashlib
 import secrets
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
+from lethegate.evidence.assembly import assemble
+from lethegate.formats.checkpoints import CheckpointList, Replica, ReplicaList
+from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import Exchange, ForgetSet
 from lethegate.formats.manifest import AuditResult, Finding, Manifest, Parent
 from lethegate.store.checkpoints import CheckpointRecord
-from lethegate.store.records import DetectorRecord, DetectorVersion
+from lethegate.store.records import DetectorRecord, DetectorVersion, FittedVersion
 from lethegate_offline.data.rows import hash_examples
 
 BASE_HASH = "b" * 64
+FIT = Fit.from_bytes((Path(__file__).parents[1] / "formats/fit-format-2.safetensors").read_bytes())
 FACTS = [Exchange(prompt=f"What is fact {number}?", response=f"It is {number}.") for number in range(8)]
 FOUR, OTHER_FOUR = FACTS[:4], FACTS[4:]
 
@@ -29,6 +34,11 @@ class Operator:
     def amend(self, key, **fields):
         """A new version with the same examples, as for a mode, a name or a false refusal."""
         self._submit(key, self._newest(key).model_copy(update=fields), self.record(key).purged)
+
+    def fit(self, key):
+        record = self.record(key)
+        self.database.activate(self._version, [FittedVersion(record, record.newest.number, self._newest(key), FIT)])
+        return key
 
     def purge(self, key):
         emptied = self._newest(key).model_copy(update={"forget": [], "retain": [], "false_refusals": None})
@@ -72,9 +82,16 @@ class Operator:
             replace(stored, manifest=stored.manifest.model_copy(update={"audits": [result]})), "ann"
         )
 
-    def serve(self, checkpoint):
+    def serve(self, checkpoint, rollback=False, override=None, exposed=(), fails=False):
         swaps = self.database.swaps
-        swaps.end_turn(swaps.begin(swaps.rollback_path(), checkpoint, False, "ann", None), "one", 0)
+        swap = swaps.begin(swaps.rollback_path(), checkpoint, rollback, "ann", override)
+        if exposed:
+            swaps.start_rolling(swap, False, exposed)
+            swap = swaps.get(swap.number)
+        if fails:
+            swaps.fail(swap, "No luck.")
+        else:
+            swaps.end_turn(swap, "one", 0)
 
     def erase(self, key, facts, **audit):
         checkpoint = self.edit(key)
@@ -82,9 +99,21 @@ class Operator:
         self.serve(checkpoint)
         return checkpoint
 
-    def subject(self, key):
+    def subject(self, key, blocked=False):
         with self.database.standings() as standings:
-            return standings.subject(key, self.record(key), False)
+            return standings.subject(key, self.record(key), blocked)
+
+    def evidence(self, key, blocked=False, **options):
+        with self.database.standings() as standings:
+            known = list(standings.checkpoints.values())
+        listing = CheckpointList(
+            active=self.active, previous=None, checkpoints=known, swap=None, stores=[], tap_layer=0
+        )
+        replica = Replica(id="1", name="one", policy_version=self._version, checkpoint=self.active)
+        fleet, history = ReplicaList(policy_version=self._version, replicas=[replica]), self.database.history
+        return assemble(
+            self.subject(key, blocked), None, listing, fleet, history.of(key), history=history.check(), **options
+        )
 
     @property
     def _version(self):

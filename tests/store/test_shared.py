@@ -1,18 +1,15 @@
 """What SQLite and PostgreSQL must both do, and what only a shared database can."""
 
-import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.manifest import AuditResult, Manifest, Parent
 from lethegate.store.checkpoints import CheckpointRecord, describe
@@ -23,21 +20,11 @@ from lethegate.store.records import DetectorRecord, DetectorVersion, FittedVersi
 from lethegate.store.replicas import ReplicaRecord
 from lethegate.store.swaps import SwapRunningError
 from lethegate.store.tables import history, metadata
+from tests.store.subjects import FIT
 
-FIT = Fit.from_bytes((Path(__file__).parents[1] / "formats/fit-format-2.safetensors").read_bytes())
 TOPIC = ForgetSet(forget=["Marmosets nest in Quillhaven."])
 KEY, ADA, BO, CY, DI, ED = (digit * 12 for digit in "abcdef")
 BASE_HASH = "b" * 64
-
-
-@pytest.fixture
-def url(postgres):
-    return postgres.new_database(f"test{secrets.token_hex(4)}")
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database(request, tmp_path):
-    return Database(tmp_path, request.getfixturevalue("url") if request.param == "postgresql" else None)
 
 
 def fitted_topic(database):
@@ -81,29 +68,6 @@ def test_the_history_cannot_be_rewritten(database, statement):
     assert [event.actor for event in database.history.of(KEY)] == ["ann", "server"]
 
 
-def test_a_purge_leaves_no_example_in_the_table_s_files(database, tmp_path, request):
-    def stored():
-        if not database.connection.is_shared:
-            return b"".join(path.read_bytes() for path in tmp_path.iterdir())
-        with database.connection.writing() as connection:
-            connection.exec_driver_sql("ANALYZE; CHECKPOINT")
-            name = connection.execute(
-                sa.text("SELECT oid FROM pg_database WHERE datname = current_database()")
-            ).scalar()
-        return b"".join(
-            path.read_bytes() for path in (request.getfixturevalue("postgres").data / f"base/{name}").iterdir()
-        )
-
-    record = fitted_topic(database)
-    assert b"Marmosets" in stored()
-    database.purge(2, record, TOPIC.model_copy(update={"forget": []}), "ann")
-    database.connection.scrub()
-    assert b"Marmosets" not in stored()
-    (purged,) = database.load()[1]
-    assert (purged.purged, purged.status, purged.active.fit.held_out) == (True, "active", []) and FIT.held_out
-    assert purged.active.fit.heads[0].weights.equal(FIT.heads[0].weights)
-
-
 def test_rollbacks_walk_back_and_one_swap_runs_at_a_time(database):
     b, c = (database.checkpoints.add(checkpoint(seed, BASE_HASH, []), "ann").id for seed in (1, 2))
     swaps, trails = database.swaps, []
@@ -124,7 +88,9 @@ def test_a_reset_returns_to_the_base_model_on_the_record(database):
     swaps.end_turn(swaps.begin(["base"], b, False, "ann", None), "one", 0)
     swaps.reset()
     assert swaps.rollback_path()[-1] == database.replicas.report(member("one"), 5).checkpoint == "base"
-    assert database.history.newest()[-2].details["override"] == "--reset-checkpoint"
+    requested = database.history.newest()[-2]
+    assert (requested.actor, requested.details["override"]) == ("server", True)
+    assert swaps.get(requested.details["swap"]).override == "--reset-checkpoint"
 
 
 def test_erasures_are_inherited_until_an_audit_fails():

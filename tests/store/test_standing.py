@@ -3,15 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from lethegate.evidence.page import render
 from lethegate.formats.audit import MEANING_CHECK
-from lethegate.formats.checkpoints import CheckpointList, ReplicaList
 from lethegate.formats.facts import hash_facts, stated_facts
 from lethegate.formats.forget_set import Exchange
 from lethegate.store.connection import FILE
 from lethegate.store.database import Database
 from lethegate_offline.audit.data import AuditData, Fact
 from lethegate_offline.data.rows import hash_examples
-from lethegate_offline.erase.evidence import assemble, render
 from lethegate_offline.erase.subjects import as_facts
 from tests.store.subjects import FOUR, OTHER_FOUR, Operator
 
@@ -25,16 +24,6 @@ def operator(tmp_path):
 
 def verdict(operator, key):
     return operator.subject(key).standing.verdict
-
-
-def evidence(operator, key):
-    with operator.database.standings() as standings:
-        known = list(standings.checkpoints.values())
-    listing = CheckpointList(
-        active=operator.active, previous=None, checkpoints=known, swap=None, stores=[], tap_layer=0
-    )
-    fleet = ReplicaList(policy_version=0, replicas=[])
-    return assemble(operator.subject(key), None, listing, fleet, operator.database.history.of(key))
 
 
 def test_the_server_hashes_a_set_as_its_audit_does():
@@ -129,14 +118,14 @@ def test_a_swap_relies_on_an_erasure_only_for_the_facts_that_were_audited(operat
 
 def test_the_evidence_says_which_audits_judged_exact_words_only(operator):
     def cautions():
-        return [caution for caution in evidence(operator, key).cautions if WORDS_ONLY in caution]
+        return [caution for caution in operator.evidence(key).cautions if WORDS_ONLY in caution]
 
     key = operator.register(FOUR)
     assert not cautions()
     checkpoint = operator.erase(key, FOUR)
     assert cautions() == [operator.subject(key).standing.caution]
     operator.audit(checkpoint, FOUR, key, checks=["facts", MEANING_CHECK])
-    assert not cautions() and render(evidence(operator, key)).count(WORDS_ONLY) == 1  # beside the older audit
+    assert not cautions() and render(operator.evidence(key)).count(WORDS_ONLY) == 1  # beside the older audit
     operator.serve("base")
     assert [caution.partition(WORDS_ONLY)[0] for caution in cautions()] == ["1 of the 2 audits in this record "]
 
@@ -150,7 +139,7 @@ def test_subjects_that_release_0_1_purged_or_deleted_are_erased_only_if_their_la
     ]
     assert [key for key in keys if verdict(operator, key) == "erased"] == [held, purged, purged_then_shadow, deleted]
     assert {verdict(operator, key) for key in (replaced_then_purged, replaced_then_deleted)} == {"facts_unknown"}
-    assert any(WORDS_ONLY in caution for caution in evidence(operator, purged).cautions)
+    assert any(WORDS_ONLY in caution for caution in operator.evidence(purged).cautions)
     operator.amend(purged, mode="shadow")
     operator.delete(purged)
     operator.register(FOUR, replaced_then_purged)

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from lethegate.evidence.protection import replay
 from lethegate.store.database import Database
 from lethegate_offline.data.rows import hash_examples
 from tests.store.subjects import FACTS, Operator
@@ -127,6 +128,7 @@ class Operations(RuleBasedStateMachine):
             must |= key in self.must_stay and self.erased[key]
             assert must <= standing.erased <= may
             assert standing.summary.startswith("Erased") == standing.erased == bool(standing.audit)
+            assert replay(self.operator.database.history.of(key), True)[-1].after.erased <= standing.erased
             assert subject.state == "live" or not standing.erased
             assert "have had none" not in standing.summary or not any(
                 named == key or facts == self.facts[key] for named, facts, _ in self._audits_about(key)

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action.add_argument(
             "--override",
             metavar="REASON",
-            help="go ahead without a passing audit, or with a subject exposed; kept for good, so name no subject",
+            help="go ahead without a passing audit, or with a subject exposed; name no subject; a purge removes it",
         )
         action.add_argument("--no-wait", action="store_true", help="return once the swap is accepted")
 

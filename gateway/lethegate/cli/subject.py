@@ -2,13 +2,15 @@
 
 import argparse
 import json
+from datetime import date
+from typing import get_args
 
 from pydantic import BaseModel
 
 from lethegate.cli.terminal import add_client_options, count, moment, note, print_json, print_table, say
 from lethegate.client import connect
 from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED
-from lethegate.formats.history import Event, Subject
+from lethegate.formats.history import DueDate, Event, Goal, Subject
 
 
 class _Shown(BaseModel):
@@ -22,9 +24,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     show = actions.add_parser("show", help="show a subject's state, and who did what")
     purge = actions.add_parser("purge", help="remove a subject's examples from the server, and keep the block")
     purge.add_argument("--confirm", action="store_true", help="without it, only say what a purge would cost")
-    for action in (show, purge):
+    due = actions.add_parser("due", help="set the day by which a subject must be erased or blocked")
+    for action in (show, purge, due):
         action.add_argument("id", metavar="ID", help="a detector's id or key")
-    for action, run in {listing: _list, show: _show, purge: _purge}.items():
+    due.add_argument("date", type=_day, metavar="DATE", help="as YYYY-MM-DD, ending at midnight UTC; or 'none'")
+    due.add_argument(
+        "--goal", choices=get_args(Goal), default="erased", help="what must be true by then (default: erased)"
+    )
+    for action, run in {listing: _list, show: _show, purge: _purge, due: _due}.items():
         add_client_options(action)
         action.set_defaults(run=run)
 
@@ -71,16 +78,39 @@ def _purge(args: argparse.Namespace) -> int:
         print_json(purge)
     else:
         say(f"Purged {examples}." if purge.done else f"Nothing was removed. To purge {examples}, add --confirm.")
+    for remainder in purge.remains:
+        note(f"lethegate: error: {remainder}")
+    return 1 if purge.remains else 0
+
+
+def _due(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        subject = client.set_due_date(args.id, DueDate(date=args.date, goal=args.goal) if args.date else None)
+    if args.json:
+        print_json(subject)
+    else:
+        _print_subjects([subject])
     return 0
 
 
+def _day(text: str) -> date | None:
+    try:
+        return None if text == "none" else date.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("give a day as YYYY-MM-DD, or 'none'") from None
+
+
 def _print_subjects(subjects: list[Subject]) -> None:
-    rows = [("ID", "STATE", "BLOCKED", "ERASED", "CHECKPOINT", "EXAMPLES", "KEY")]
+    rows = [("ID", "STATE", "BLOCKED", "ERASED", "CHECKPOINT", "EXAMPLES", "KEY", "DUE")]
     for subject in subjects:
         held = "deleted" if subject.id is None else "purged" if subject.purged else "held"
         blocked = "yes" if subject.blocked else "no"
         erased = "exact-words" if subject.standing.caution else "yes" if subject.standing.erased else "no"
-        rows.append((subject.id or "-", subject.state, blocked, erased, subject.checkpoint or "-", held, subject.key))
+        due = (
+            f"{subject.due.goal} by {subject.due.date}: {subject.due.status.replace('_', ' ')}" if subject.due else "-"
+        )
+        standing = subject.state, blocked, erased, subject.checkpoint or "-"
+        rows.append((subject.id or "-", *standing, held, subject.key, due))
     print_table(rows)
     say()
 

@@ -24,8 +24,19 @@ from lethegate.formats.admin import (
     TokenLists,
 )
 from lethegate.formats.checkpoints import Activation, Checkpoint, CheckpointList, NewCheckpoint, ReplicaList, Swap
+from lethegate.formats.evidence import Evidence, PublicKey
 from lethegate.formats.forget_set import Exchange, ForgetSet, Mode
-from lethegate.formats.history import History, NewNote, Note, Purge, PurgeRequest, Subject, SubjectList
+from lethegate.formats.history import (
+    DueDate,
+    History,
+    HistoryCheck,
+    NewNote,
+    Note,
+    Purge,
+    PurgeRequest,
+    Subject,
+    SubjectList,
+)
 from lethegate.formats.traffic import Traffic
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -171,6 +182,26 @@ class AdminClient:
     def purge(self, subject: str, confirm: bool = False) -> Purge:
         path = f"{_path(subject, 'subjects')}/purge"
         return self._parse(Purge, self._send("POST", path, PurgeRequest(confirm=confirm)))
+
+    def set_due_date(self, subject: str, due: DueDate | None) -> Subject:
+        """None removes it."""
+        path = f"{_path(subject, 'subjects')}/due-date"
+        return self._parse(Subject, self._send("PUT" if due else "DELETE", path, due))
+
+    def get_evidence(self, subject: str) -> Evidence:
+        return self._parse(Evidence, self._send("GET", f"{_path(subject, 'subjects')}/evidence"))
+
+    def export_evidence(self, subject: str) -> bytes:
+        """A ZIP file of the evidence as JSON and as a page, with their signature."""
+        return self._send("GET", f"{_path(subject, 'subjects')}/evidence.zip").content
+
+    def get_public_key(self) -> PublicKey:
+        return self._parse(PublicKey, self._send("GET", "evidence/public-key"))
+
+    def check_history(self, through: int | None = None) -> HistoryCheck:
+        """Has the server hash its history again, up to the event of that number."""
+        query = "" if through is None else f"?through={through}"
+        return self._parse(HistoryCheck, self._send("GET", f"history/check{query}"))
 
     def wait_for_swap(self, swap: Swap) -> Swap:
         """The swap once it is done or has failed."""

@@ -3,6 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from lethegate.control.checkpoints.checkpoint_cache import CheckpointCache
 from lethegate.control.checkpoints.checkpoint_service import CheckpointService
 from lethegate.control.checkpoints.swapper import Swapper
@@ -15,6 +17,7 @@ from lethegate.control.fitting.legacy_fits import adopt_legacy_fits
 from lethegate.control.fleet.admission import Admission
 from lethegate.control.fleet.membership import STOPPING, Fleet
 from lethegate.control.policy.adapters import AdapterChecks
+from lethegate.control.policy.evidence import EvidenceService
 from lethegate.control.policy.registry import Registry
 from lethegate.control.policy.subjects import Subjects
 from lethegate.control.self_test import run_self_test
@@ -45,6 +48,7 @@ class ControlPlane:
     fleet: Fleet
     checkpoint_service: CheckpointService
     subjects: Subjects
+    evidence: EvidenceService
     swapper: Swapper
     jobs: FitJobs
     adapters: AdapterChecks
@@ -59,6 +63,7 @@ class ControlPlane:
         checkpoint_cache: CheckpointCache,
         checkpoint: str,
         options: ControlOptions,
+        signing_key: Ed25519PrivateKey,
     ) -> "ControlPlane":
         """Tests the gate, and enforces the stored policy."""
         admission, deadline = Admission(), options.drain_deadline
@@ -83,6 +88,8 @@ class ControlPlane:
         )
         adapters = AdapterChecks(engine_client, registry, fit_process, options.allow_failed_adapters)
         recorder = Recorder(database.decisions, options.retention_days)
+        layer = engine_client.settings.layer
+        evidence = EvidenceService(registry, fleet, subjects, checkpoint_service, recorder, signing_key, layer)
         return ControlPlane(
             engine_client,
             registry,
@@ -90,6 +97,7 @@ class ControlPlane:
             fleet,
             checkpoint_service,
             subjects,
+            evidence,
             swapper,
             jobs,
             adapters,
@@ -102,6 +110,7 @@ class ControlPlane:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.fleet.run())
+                tasks.create_task(self.subjects.open_due_dates.run())
                 tasks.create_task(self._work())
                 tasks.create_task(self.recorder.run())
         except ExceptionGroup as group:

@@ -59,7 +59,7 @@ class Activation(BaseModel):
     override: Reason | None = Field(
         default=None,
         description="Why to go ahead without a passing audit, or with a subject neither erased nor verifiably "
-        "blocked. The history keeps it for good, so it must name no subject.",
+        "blocked. It must name no subject. The swap keeps it until the next purge; the history and evidence never do.",
     )
     expected_active: str | None = Field(default=None, description="Refuse unless this checkpoint is the active one.")
 

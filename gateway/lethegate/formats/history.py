@@ -1,6 +1,8 @@
 """Admin bodies for subjects and for the record of what was done about them."""
 
+import datetime as dt
 from datetime import datetime
+from operator import not_
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -8,17 +10,25 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from lethegate.formats.standing import Standing
 
 State = Literal["unblocked", "blocked", "edited", "audited", "live"]
+Goal = Literal["blocked", "erased"]
+DueStatus = Literal["met", "later", "this_week", "overdue"]
 Note = Literal["erasure_started", "attempt_failed", "nothing_to_erase", "erasure_stopped"]
 Action = (
     Literal[
-        "registered",  # details: version, mode, examples, and audited_facts if the facts stayed the same
-        "fitted",  # version, refit
+        "registered",  # details: version, mode, examples, listed_names, and audited_facts if the facts stayed the same
+        "fitted",  # version, refit, same_heads
         "fit_failed",
         "deleted",  # audited_facts (the hashes by which audits know the facts)
         "purged",  # examples, audited_facts
+        "purge_incomplete",  # text is left in the database's files
+        "purge_completed",
+        "reasons_purged",  # reasons (how many)
+        "policy_changed",  # all_callers, on_trigger
+        "due_date_set",  # date, goal
+        "due_date_cleared",
         "traffic_replaced",
-        "checkpoint_added",  # weights_sha256, method, audited
-        "swap_requested",  # swap, previous, override
+        "checkpoint_added",  # weights_sha256, method, audited, and erased if these weights are served
+        "swap_requested",  # swap, previous, rollback, override (whether a reason was given)
         "override_used",  # swap, override, waived ("audit", or "exposure" of this subject)
         "swapped",  # swap, previous, replicas (their names), erased (whether this subject is, in these weights)
         "swap_failed",  # swap
@@ -28,7 +38,7 @@ Action = (
 
 
 class Event(BaseModel):
-    """Holds keys, hashes and numbers, and never a subject's id, name or examples."""
+    """Holds keys, hashes and numbers, and never free text or a subject's id, name or examples."""
 
     number: int
     at: datetime
@@ -38,10 +48,36 @@ class Event(BaseModel):
     checkpoint: str | None
     policy_version: int
     details: dict[str, JsonValue]
+    hash: str | None = Field(default=None, exclude_if=not_, description="Covers this event and every earlier one.")
 
 
 class History(BaseModel):
     events: list[Event] = Field(description="Oldest first.")
+
+
+class HistoryCheck(BaseModel):
+    events: int
+    newest: int = Field(description="The number of the last event that was checked.")
+    hash: str = Field(description="Of all those events, computed afresh.")
+    broken_at: int | None = Field(description="The first event that was changed, removed or slipped in.")
+
+
+class DueDate(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    date: dt.date = Field(description="It passes at the end of this day, in UTC.")
+    goal: Goal = Field(default="erased", description="What must be true by then. An erasure also meets 'blocked'.")
+
+    @property
+    def passes_at(self) -> datetime:
+        return datetime.combine(self.date, dt.time.max, dt.UTC)
+
+    def is_met(self, blocked: bool, erased: bool) -> bool:
+        return erased or (blocked and self.goal == "blocked")
+
+
+class Due(DueDate):
+    status: DueStatus = Field(description="'this_week' means within seven days.")
 
 
 class Subject(BaseModel):
@@ -55,6 +91,7 @@ class Subject(BaseModel):
     checkpoint: str | None = Field(description="The checkpoint behind its state.")
     purged: bool
     standing: Standing
+    due: Due | None = None
 
 
 class SubjectList(BaseModel):
@@ -77,3 +114,6 @@ class Purge(BaseModel):
     done: bool
     examples: int
     consequences: list[str]
+    remains: list[str] = Field(
+        default=[], description="Why removed text is still in the database's files. Empty if they are clear of it."
+    )

@@ -9,7 +9,9 @@ from pydantic import BaseModel, ValidationError
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
-def read_versioned(path: Path, model: type[Stored], version: int, kind: str, required_field: str) -> Stored:
+def read_versioned(
+    path: Path, model: type[Stored], version: int, kind: str, required_field: str, older: tuple[int, ...] = ()
+) -> Stored:
     """Raises `ValueError` with the place and the cause. A file without `required_field` is not of this `kind`."""
     try:
         fields = json.loads(path.read_bytes())
@@ -17,7 +19,7 @@ def read_versioned(path: Path, model: type[Stored], version: int, kind: str, req
         raise ValueError(f"{path} is not JSON: {error}") from error
     if not isinstance(fields, dict) or required_field not in fields:
         raise ValueError(f"{path} is not {kind}.")
-    if fields.get("format") != version:
+    if fields.get("format") not in (version, *older):
         raise ValueError(f"{path} has format {fields.get('format')}, and this release reads {version}.")
     try:
         return model.model_validate(fields)

@@ -32,6 +32,12 @@ class ControlMetrics(Collector):
         }
         for name, (meaning, value) in gauges.items():
             yield GaugeMetricFamily(f"lethegate_{name}", meaning, value)
+        meaning = "Subjects whose due date is not met yet. `this_week` means within seven days."
+        due = GaugeMetricFamily("lethegate_subjects_due", meaning, labels=["when"])
+        open_dates = control.subjects.open_due_dates.counts()
+        for when in ("overdue", "this_week", "later"):
+            due.add_metric([when], open_dates[when])
+        yield due
         checkpoint = GaugeMetricFamily("lethegate_checkpoint_info", "The weights being served.", labels=["checkpoint"])
         checkpoint.add_metric([control.fleet.checkpoint], 1)
         yield checkpoint

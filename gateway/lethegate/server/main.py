@@ -18,6 +18,7 @@ from lethegate.control.checkpoints.verification import CheckpointError
 from lethegate.control.fitting.fit_process import FitProcess
 from lethegate.control.plane import ControlOptions, ControlPlane
 from lethegate.control.policy import checks
+from lethegate.control.policy.evidence import signing_key
 from lethegate.detectors.setup import ARIA_NEEDS_SAE, FitSetup, choose_tap
 from lethegate.formats.checkpoints import BASE
 from lethegate.formats.state_dir import DATABASE_VARIABLE
@@ -54,6 +55,7 @@ async def _run(args: Namespace) -> None:
     if set(keys.values()) & flags.inference_keys(args):
         raise ValueError("The admin key must differ from every inference key.")
     database = Database(args.state_dir, url)
+    signer = signing_key(database)
     checkpoint_cache = _checkpoint_cache(args)
     checkpoint = _point_at_active_checkpoint(args, database, checkpoint_cache)
     with ExitStack() as stack:
@@ -76,7 +78,9 @@ async def _run(args: Namespace) -> None:
             args.allow_failed_adapters,
             args.decision_retention,
         )
-        control = await ControlPlane.start(database, engine_client, fitter, checkpoint_cache, checkpoint, options)
+        control = await ControlPlane.start(
+            database, engine_client, fitter, checkpoint_cache, checkpoint, options, signer
+        )
         await warming_up
         application, request_control = await app.primary_app(args, keys, control)
         await secondaries.connect(request_control, application)

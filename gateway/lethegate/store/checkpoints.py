@@ -1,6 +1,7 @@
 """The checkpoints that the server knows, and what their lineage says about each subject."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -12,7 +13,7 @@ from lethegate.formats.checkpoints import BASE, Checkpoint
 from lethegate.formats.manifest import AuditResult, Manifest
 from lethegate.store.connection import Connection, in_utc
 from lethegate.store.history import event
-from lethegate.store.tables import checkpoints
+from lethegate.store.tables import checkpoints, policy
 
 _ID_CHARACTERS = 12
 # A manifest may call its sets and its method anything, even by a person's name. Only these forms reach the history.
@@ -35,8 +36,8 @@ class CheckpointRecord:
 
 
 class CheckpointStore:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, erased_keys: Callable[[sa.Connection], list[str]]) -> None:
+        self._connection, self._erased_keys = connection, erased_keys
 
     def all(self) -> dict[str, CheckpointRecord]:
         with self._connection.reading() as connection:
@@ -54,6 +55,8 @@ class CheckpointStore:
             connection.execute(checkpoints.insert().values(row))
             added = describe(stored_checkpoints(connection))[new.id]
             details: dict[str, Any] = added.model_dump(include={"weights_sha256", "method", "audited", "edited"})
+            if new.id == connection.scalar(sa.select(policy.c.checkpoint)):  # a new audit can change who is erased
+                details["erased"] = self._erased_keys(connection)
             connection.execute(event(version, "checkpoint_added", actor, None, new.id, **details))
         return added
 

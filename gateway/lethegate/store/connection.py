@@ -12,6 +12,8 @@ from alembic.config import Config
 from alembic.util import CommandError
 
 from lethegate.store.folder import StateError
+from lethegate.store.history_chain import chain_new_events
+from lethegate.store.scrubbing import scrub
 from lethegate.store.tables import policy
 
 FILE = "lethegate.db"
@@ -74,14 +76,15 @@ class Connection:
             if expected not in (None, version - step):
                 raise OvertakenError
             yield connection, version
+            chain_new_events(connection)
 
-    def scrub(self) -> None:
-        """Rewrites PostgreSQL's files without their old rows. SQLite overwrites a row as it goes."""
-        if self.is_shared:
-            with self._explained("compacted"), self._engine.connect() as connection:
-                connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(
-                    "VACUUM FULL detectors, fits"
-                )
+    def scrub(self) -> list[str]:
+        """Clears old rows out of the files, and says what remains. SQLite overwrites a row as it goes."""
+        if not self.is_shared:
+            return []
+        with self._explained("compacted"), self._engine.connect() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT").detach()
+            return scrub(connection)
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:

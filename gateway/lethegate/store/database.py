@@ -20,6 +20,7 @@ from lethegate.formats.traffic import Traffic
 from lethegate.store.checkpoints import CheckpointStore
 from lethegate.store.connection import Connection
 from lethegate.store.decisions import DecisionStore
+from lethegate.store.due_dates import DueDateStore
 from lethegate.store.fact_hashes import FactHashes
 from lethegate.store.history import SERVER, HistoryStore, event
 from lethegate.store.records import (
@@ -31,16 +32,17 @@ from lethegate.store.records import (
     TrafficSamples,
 )
 from lethegate.store.replicas import ReplicaStore
-from lethegate.store.standing import Standings
+from lethegate.store.standing import Standings, erased_keys
 from lethegate.store.swaps import SwapStore, refuse_during_swap
-from lethegate.store.tables import detectors, fits, policy, traffic
+from lethegate.store.tables import detectors, due_dates, fits, policy, traffic
 
 
 class Database:
     def __init__(self, folder: Path, url: str | None = None) -> None:
         self.connection = Connection(folder, url)
         self.history = HistoryStore(self.connection)
-        self.checkpoints = CheckpointStore(self.connection)
+        self.due_dates = DueDateStore(self.connection)
+        self.checkpoints = CheckpointStore(self.connection, erased_keys)
         self.swaps = SwapStore(self.connection)
         self.decisions = DecisionStore(self.connection)
         self.replicas = ReplicaStore(self.connection)
@@ -94,6 +96,7 @@ class Database:
             for record, forget_set in versions:
                 new = record.newest
                 described: dict[str, Any] = {"version": new.number, "mode": new.mode, "examples": new.examples}
+                described["listed_names"] = len(new.names)
                 if record.purged:
                     described |= hashes.on_removal(record.key)
                 elif new.number > 1:
@@ -113,12 +116,14 @@ class Database:
             refuse_during_swap(connection)
             for record, number, forget_set, fit in batch:
                 is_refit = record.active is not None and record.active.version.number == number
-                if not is_refit and not (record.active and record.active.fit is fit):
+                same_heads = record.active is not None and record.active.fit is fit
+                if not is_refit and not same_heads:
                     connection.execute(fits.delete().where(fits.c.key == record.key))  # those of the old examples
                 text = forget_set.model_dump_json()
                 connection.execute(_update(record.key, version, active_version=number, active_forget_set=text))
                 _store_fit(connection, version, record.key, fit)
-                connection.execute(event(version, "fitted", SERVER, record.key, version=number, refit=is_refit))
+                details: dict[str, Any] = {"version": number, "refit": is_refit, "same_heads": same_heads}
+                connection.execute(event(version, "fitted", SERVER, record.key, **details))
 
     def add_fit(self, expected: int, record: DetectorRecord, fit: Fit, checkpoint: str, refit: bool) -> None:
         """The active version's heads for other weights. Those in force stay."""
@@ -148,7 +153,7 @@ class Database:
     def delete(self, expected: int, key: str, actor: str) -> None:
         with self.connection.changing(expected) as (connection, version):
             kept = FactHashes(connection).on_removal(key)
-            for table in (detectors, fits):
+            for table in (detectors, fits, due_dates):
                 connection.execute(table.delete().where(table.c.key == key))
             connection.execute(event(version, "deleted", actor, key, **kept))
 
@@ -159,6 +164,16 @@ class Database:
             for data in connection.execute(sa.select(fits.c.fit).where(fits.c.key == record.key)).scalars().all():
                 _store_fit(connection, version, record.key, replace(Fit.from_bytes(data), held_out=[]))
             connection.execute(event(version, "purged", actor, record.key, examples=record.newest.examples, **kept))
+
+    def scrub(self, key: str) -> list[str]:
+        """After a purge: clears the old rows out of the files, and says what remains, in the history too."""
+        is_complete = False
+        try:
+            remains = self.connection.scrub()
+            is_complete = not remains
+            return remains
+        finally:
+            self.history.record_scrub(key, is_complete)
 
     def fail(self, expected: int, key: str, error: str) -> None:
         with self.connection.changing(expected) as (connection, version):

@@ -81,3 +81,9 @@ class Standings:
             return "unnamed" if all(audit.passed for audit in audits) else "failed"
         by_state: dict[State, Verdict] = {"live": "inherited", "audited": "not_served", "edited": "unaudited"}
         return by_state.get(state, "unedited")
+
+
+def erased_keys(connection: sa.Connection) -> list[str]:
+    """Of everyone who is erased from the served weights."""
+    standings = Standings(connection)
+    return [key for key in standings.active.erased if standings.vouching_audit(key, standings.active)]

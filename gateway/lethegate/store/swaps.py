@@ -11,8 +11,10 @@ from lethegate.formats.checkpoints import BASE, Swap
 from lethegate.store.connection import Connection, OvertakenError, in_utc
 from lethegate.store.folder import StateError
 from lethegate.store.history import SERVER, event
-from lethegate.store.standing import Standings
+from lethegate.store.standing import erased_keys
 from lethegate.store.tables import policy, replicas, swaps
+
+PURGED_REASON = "(purged)"
 
 _RUNNING = ("preparing", "rolling")
 
@@ -73,7 +75,7 @@ class SwapStore:
     def start_rolling(self, swap: SwapRecord, unaudited: bool, exposed: Iterable[str]) -> None:
         with self._step(swap, 0, status="rolling", worker=None) as (connection, version):
             for key in [*([None] if unaudited else []), *exposed]:
-                details: dict[str, Any] = {"swap": swap.number, "override": swap.override}
+                details: dict[str, Any] = {"swap": swap.number, "override": True}
                 details["waived"] = "exposure" if key else "audit"
                 connection.execute(event(version, "override_used", swap.actor, key, swap.checkpoint, **details))
 
@@ -89,6 +91,13 @@ class SwapStore:
         ended = {"status": "failed", "worker": None, "error": error, "ended_at": datetime.now(UTC)}
         with self._step(swap, 1, **ended) as (connection, version):
             connection.execute(event(version, "swap_failed", SERVER, None, swap.checkpoint, swap=swap.number))
+
+    def purge_reasons(self, actor: str) -> None:
+        """Every one, since no rule can tell whom a sentence is about. A swap under way keeps its override."""
+        with self._connection.changing(step=0) as (connection, version):
+            removal = swaps.update().where(swaps.c.override != PURGED_REASON).values(override=PURGED_REASON)
+            if reasons := connection.execute(removal).rowcount:
+                connection.execute(event(version, "reasons_purged", actor, reasons=reasons))
 
     @staticmethod
     def _live_replicas(connection: sa.Connection) -> list[sa.Row[Any]]:
@@ -136,8 +145,8 @@ def _begin(
     row = {"checkpoint": target, "previous": active, "is_rollback": is_rollback, "actor": actor, "override": override}
     insert = swaps.insert().values(status="preparing", started_at=datetime.now(UTC), revision=version, **row)
     swap = SwapRecord(**in_utc(connection.execute(insert.returning(swaps)).one()))
-    details: dict[str, Any] = {"swap": swap.number, "previous": active, "override": override}
-    connection.execute(event(version, "swap_requested", actor, None, target, **details))
+    details: dict[str, Any] = {"swap": swap.number, "previous": active, "override": bool(override)}
+    connection.execute(event(version, "swap_requested", actor, None, target, rollback=is_rollback, **details))
     return swap
 
 
@@ -145,7 +154,6 @@ def _commit(connection: sa.Connection, version: int, swap: SwapRecord, replica_n
     connection.execute(policy.update().values(checkpoint=swap.checkpoint))
     done = {"status": "done", "ended_at": datetime.now(UTC)}
     connection.execute(swaps.update().where(swaps.c.number == swap.number).values(done))
-    standings = Standings(connection)
-    erased = [key for key in standings.active.erased if standings.vouching_audit(key, standings.active)]
     details: dict[str, Any] = {"swap": swap.number, "previous": swap.previous, "replicas": replica_names}
-    connection.execute(event(version, "swapped", swap.actor, None, swap.checkpoint, erased=list(erased), **details))
+    details["erased"] = erased_keys(connection)
+    connection.execute(event(version, "swapped", swap.actor, None, swap.checkpoint, **details))

@@ -4,6 +4,7 @@ from sqlalchemy import (
     JSON,
     Boolean,
     Column,
+    Date,
     DateTime,
     Float,
     Integer,
@@ -82,7 +83,7 @@ swaps = Table(
     Column("status", Text, nullable=False),
     Column("worker", Text),  # the replica that is taking the present step
     Column("actor", Text, nullable=False),
-    Column("override", Text),
+    Column("override", Text),  # the only copy of the operator's reason, so that a purge can remove it
     Column("error", Text),
     Column("pause_seconds", Float),
     Column("started_at", DateTime(timezone=True), nullable=False),
@@ -115,4 +116,23 @@ history = Table(
     Column("checkpoint", Text),
     Column("policy_version", Integer, nullable=False),
     Column("details", JSON, nullable=False),
+)
+
+# One for each event, under the same triggers.
+history_hashes = Table(
+    "history_hashes",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("hash", String(64), nullable=False),
+)
+
+# At most one row.
+signing_key = Table("signing_key", metadata, Column("pem", Text, nullable=False))
+
+due_dates = Table(
+    "due_dates",
+    metadata,
+    Column("key", String(32), primary_key=True),
+    Column("due", Date, nullable=False),
+    Column("goal", Text, nullable=False),
 )

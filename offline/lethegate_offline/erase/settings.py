@@ -4,17 +4,14 @@ from pathlib import Path
 
 from pydantic import AliasChoices, Field
 
+from lethegate.formats.audit_notes import OTHER_CRITERIA as OTHER_CRITERIA
+from lethegate.formats.audit_notes import TRAINED_RETAIN as TRAINED_RETAIN
+from lethegate.formats.audit_notes import UTILITY_CHECK as UTILITY_CHECK
 from lethegate_offline.audit.config import Config
 from lethegate_offline.edit.methods.anchored_npo import AnchoredNpo
 from lethegate_offline.edit.methods.base import EditSettings
 from lethegate_offline.edit.methods.stranger import Stranger
 from lethegate_offline.training.settings import Resources, Settings
-
-UTILITY_CHECK = "cumulative_utility"
-
-# Notes of an audit, which its evidence repeats as cautions.
-OTHER_CRITERIA = "The audit's criteria, relearning attack or floor for cumulative utility were not the defaults."
-TRAINED_RETAIN = "The retain set is too small to split, so utility was measured on facts that the edit trained on."
 
 
 class Options(Settings):

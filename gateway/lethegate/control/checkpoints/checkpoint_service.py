@@ -113,7 +113,7 @@ class CheckpointService:
         names = [name for record in records for version in record.versions for name in (record.id, *version.names)]
         if TermMatcher({"": names}).find(reason):
             raise RejectedError(
-                "The reason holds a subject's name or a detector's id, and the history can never be changed. "
+                "The reason holds a subject's name or a detector's id, which every operator could read until a purge. "
                 "Use the detector's key, or a ticket number.",
                 "override",
             )

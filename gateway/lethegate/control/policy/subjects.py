@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Mapping
+from datetime import UTC, datetime
 
 from lethegate.control.checkpoints.recheck import is_blocked
 from lethegate.control.fleet.membership import Fleet
 from lethegate.control.policy.checks import RejectedError
+from lethegate.control.policy.due_dates import OpenDueDates, with_status
 from lethegate.control.policy.registry import Registry
 from lethegate.formats.forget_set import ForgetSet
-from lethegate.formats.history import History, Note, Purge, Subject
+from lethegate.formats.history import DueDate, History, Note, Purge, Subject
+from lethegate.store.connection import OvertakenError
 from lethegate.store.records import DetectorRecord
 
 _CONSEQUENCES = [
@@ -19,13 +22,24 @@ _CONSEQUENCES = [
     "override, unless the subject is erased in it.",
     "Later erasures cannot audit it again, so nothing would show if they brought it back.",
     "If its facts were audited or are being erased, their hash stays. It can confirm an exact guess at all of them.",
-    "Copies elsewhere stay: your own files, backups and, under PostgreSQL, its write-ahead log until that is recycled.",
+    "Its id and listed names stay until the detector is deleted.",
 ]
+_OF_EVERY_PURGE = [
+    "The reasons given for all overrides are removed, whichever case they were for, since any may describe a person.",
+    "Copies elsewhere stay: your own files, backups, disk blocks that were freed and, under PostgreSQL, its "
+    "write-ahead log until that is recycled.",
+]
+_TRAFFIC_STAYS = (
+    "Your traffic sample stays, in the database and in the state folder's cache. If it mentions the subject, replace "
+    "it, repeat the purge, and delete that cache."
+)
+_DELETED = "This subject's detector has been deleted, which closed the case."
 
 
 class Subjects:
     def __init__(self, registry: Registry, fleet: Fleet) -> None:
         self._registry, self._fleet, self._database = registry, fleet, registry.database
+        self.open_due_dates = OpenDueDates(self._with_due_dates)
 
     async def all(self) -> list[Subject]:
         """Those with a detector, then deleted ones that a checkpoint has edited."""
@@ -51,15 +65,33 @@ class Subjects:
         return stored[max(stored)]
 
     async def purge(self, name: str, confirm: bool, actor: str) -> Purge:
-        _, record = await self._find(name)
+        key, record = await self._find(name)
+        samples, remains = self._registry.samples, []
+        traffic = [_TRAFFIC_STAYS] if samples.active.requests or samples.pending else []
+        consequences = [*(_CONSEQUENCES if record else []), *traffic, *_OF_EVERY_PURGE]
         if confirm:
             if record:
                 await self._registry.purge(record.id, actor)
+            await asyncio.to_thread(self._database.swaps.purge_reasons, actor)
+            await self._fleet.refresh()  # it holds the newest swap, with its reason
             await self._fleet.settle()
-            await asyncio.to_thread(self._database.connection.scrub)
-        if record is None:
-            return Purge(done=confirm, examples=0, consequences=_CONSEQUENCES[-1:])
-        return Purge(done=confirm, examples=record.newest.examples, consequences=_CONSEQUENCES)
+            remains = await asyncio.to_thread(self._database.scrub, key)
+        examples = record.newest.examples if record else 0
+        return Purge(done=confirm, examples=examples, consequences=consequences, remains=remains)
+
+    async def set_due_date(self, name: str, due: DueDate | None, actor: str) -> Subject:
+        key, _ = await self._find(name)
+        try:
+            await asyncio.to_thread(self._database.due_dates.put, key, due, actor)
+        except OvertakenError:
+            raise RejectedError(_DELETED, status=409) from None
+        self.open_due_dates.changed.set()
+        return await self.get(key)
+
+    async def _with_due_dates(self) -> list[Subject]:
+        keys = await asyncio.to_thread(self._database.due_dates.all)
+        records = {key: record for key, record in self._by_key().items() if key in keys}
+        return await asyncio.to_thread(self._subjects, records, False) if records else []
 
     def _by_key(self) -> dict[str, DetectorRecord]:
         return {record.key: record for record in self._registry.records.values()}
@@ -72,10 +104,14 @@ class Subjects:
         return name, None
 
     def _subjects(self, records: Mapping[str, DetectorRecord | None], with_deleted: bool) -> list[Subject]:
-        snapshot = self._registry.snapshot
+        snapshot, due_dates = self._registry.snapshot, self._database.due_dates.all()
         with self._database.standings() as standings:
             edited = [key for one in standings.checkpoints.values() for key in one.edited] if with_deleted else []
-            return [
+            subjects = [
                 standings.subject(key, record := records.get(key), record is not None and is_blocked(snapshot, record))
                 for key in dict.fromkeys([*records, *edited])
             ]
+        for subject in subjects:
+            if due := due_dates.get(subject.key):
+                subject.due = with_status(due, subject, datetime.now(UTC))
+        return subjects

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from lethegate.control.plane import ControlPlane
 from lethegate.formats.forget_set import ForgetSet
-from lethegate.formats.history import History, NewNote, Purge, PurgeRequest, Subject, SubjectList
+from lethegate.formats.history import DueDate, History, NewNote, Purge, PurgeRequest, Subject, SubjectList
 from lethegate.server.access import OPERATE, READ, VIEW
 from lethegate.server.admin.parameters import Actor, Id
 from lethegate.server.routes import ADMIN
@@ -40,6 +40,16 @@ def router(control: ControlPlane) -> APIRouter:
         """Adds one of the fixed notes with which `lethegate erase` records its progress."""
         await subjects.add_note(name, note.action, actor)
 
+    @routes.put("/subjects/{id}/due-date", dependencies=[OPERATE])
+    async def set_due_date(name: Id, due: DueDate, actor: Actor) -> Subject:
+        """Sets the day by which the subject must be erased or blocked."""
+        return await subjects.set_due_date(name, due, actor)
+
+    @routes.delete("/subjects/{id}/due-date", dependencies=[OPERATE])
+    async def clear_due_date(name: Id, actor: Actor) -> Subject:
+        """Removes the due date."""
+        return await subjects.set_due_date(name, None, actor)
+
     @routes.get("/subjects/{id}/forget-set", dependencies=[READ])
     async def get_forget_set(name: Id) -> ForgetSet:
         """Gives the newest version of the forget set. Answers 410 once it is purged or deleted."""
@@ -47,7 +57,7 @@ def router(control: ControlPlane) -> APIRouter:
 
     @routes.post("/subjects/{id}/purge", dependencies=[OPERATE])
     async def purge(name: Id, request: PurgeRequest, actor: Actor) -> Purge:
-        """Says what a purge would cost. With `confirm`, removes the examples and keeps the block."""
+        """Says what a purge would cost. With `confirm`, removes the examples and all reasons for overrides."""
         return await subjects.purge(name, request.confirm, actor)
 
     return routes

@@ -38,6 +38,11 @@ export async function admin(method, path, body) {
   return response.status === 204 ? null : response.json();
 }
 
+export async function adminFile(path) {
+  const headers = { Authorization: `Bearer ${sessionStorage.getItem(STORED)}` };
+  return (await send(`admin/v1/${path}`, { method: "GET", headers })).blob();
+}
+
 export const metricsText = async () => (await send("metrics", { method: "GET" })).text();
 
 async function send(url, options) {

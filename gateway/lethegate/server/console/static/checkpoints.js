@@ -80,7 +80,7 @@ function swap(verb, id, path) {
     fields: [
       lacksAudit && element("p", { class: "warning" }, "These weights have not passed an audit for every subject."),
       element("label", {}, "Reason to override", element("input", { name: "override", maxlength: 500, autocomplete: "off" })),
-      element("p", { class: "hint" }, "Needed without a passing audit, or if a subject would be neither erased nor blocked. The history keeps it for good, so name nobody."),
+      element("p", { class: "hint" }, "Needed without a passing audit, or if a subject would be neither erased nor blocked. Name nobody. It stays out of the evidence, and the next purge removes it."),
     ],
     verb,
     async run({ override }) {

@@ -3,6 +3,7 @@
 import { admin, segment } from "./api.js";
 import { ask } from "./ask.js";
 import { action, badge, byId, code, element, empty, row, show, small, table, theirs } from "./dom.js";
+import { downloadEvidence, dueDate, editDueDate } from "./evidence.js";
 import { suggestFacts } from "./facts.js";
 import { editNames } from "./names.js";
 import { changes, state } from "./state.js";
@@ -63,6 +64,8 @@ function detectorRows(detector, subject) {
       names.length > 0 && action("Names", id, () => editNames(id)),
       names.length > 0 && !detector.purged && action("Facts", id, () => suggestFacts(id)),
       mode === "block" ? action("Shadow", id, () => changeMode(id, "shadow")) : action("Block", id, () => changeMode(id, "block")),
+      subject && action("Due", id, () => editDueDate(id, subject)),
+      action("Evidence", id, () => downloadEvidence(key)),
       action("Delete", id, () => remove(id)),
     ),
   );
@@ -73,12 +76,12 @@ function detectorRows(detector, subject) {
   return [main, notes.length > 0 && element("tr", { class: "notes" }, element("td", { colspan: HEADINGS.length }, notes))];
 }
 
-const orphanRow = (subject) => row(["Deleted detector", small(code(subject.key))], subjectState(subject), "–", "–", "–", "–", "");
+const orphanRow = (subject) => row(["Deleted detector", small(code(subject.key))], subjectState(subject), "–", "–", "–", "–", element("div", { class: "actions" }, action("Evidence", subject.key, () => downloadEvidence(subject.key))));
 
-function subjectState({ state, blocked, checkpoint, standing }) {
+function subjectState({ state, blocked, checkpoint, standing, due }) {
   const detail = checkpoint ? ["in ", code(checkpoint), blocked ? ", and blocked" : ", not blocked"] : blocked && "not erased";
   const remark = standing.erased ? standing.caution : checkpoint && standing.summary;
-  return [standing.erased ? badge("teal", "Erased") : badge(...STATES[state]), detail && small(detail), remark && small(remark)];
+  return [standing.erased ? badge("teal", "Erased") : badge(...STATES[state]), detail && small(detail), remark && small(remark), dueDate(due)];
 }
 
 function status({ status, progress, version, active_version }) {

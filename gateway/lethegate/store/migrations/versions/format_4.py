@@ -2,11 +2,13 @@
 
 from lethegate.store.migrations.format_4_steps.decisions import upgrade_decisions
 from lethegate.store.migrations.format_4_steps.due_dates import upgrade_due_dates
+from lethegate.store.migrations.format_4_steps.signed_history import upgrade_signed_history
 
 revision = "4"
 down_revision = "3"
 
 
 def upgrade() -> None:
+    upgrade_signed_history()
     upgrade_due_dates()
     upgrade_decisions()

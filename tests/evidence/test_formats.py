@@ -9,7 +9,7 @@ from lethegate.formats.manifest import Estimate
 from lethegate_offline.erase.evidence import audit_cautions, render, save
 from lethegate_offline.erase.settings import OTHER_CRITERIA
 
-SAMPLE = Path(__file__).with_name("evidence-format-1.json")
+SAMPLE = Path(__file__).with_name("format-1.json")
 
 
 def test_a_stored_record_of_format_1_is_read_and_written_unchanged(tmp_path):
@@ -38,18 +38,20 @@ def test_a_pass_that_left_something_or_looked_at_less_gets_cautions():
     assert list(audit_cautions(audit.model_copy(update=weaker))) == [
         "The audit passed with 1 of 7 facts still more than half known.",
         "Only 7 of 8 examples could be scored. Nothing is known of the rest.",
-        "The audit left out these checks: relearning.",
-        OTHER_CRITERIA,
+        "The audit did not test: training meant to bring the facts back.",
+        "The audit's pass marks or tests were not Lethegate's standard ones.",
     ]
 
 
 def test_an_operators_text_stays_text():
     evidence = Evidence.read(SAMPLE)
     markup = evidence.replicas[0].name = "<img src=x>"
-    evidence.overrides.append(Override(at=evidence.created, actor=markup, checkpoint="base", reason=markup, waived=[]))
-    evidence.events[0].details["replicas"] = [markup]
+    evidence.overrides.append(
+        Override(at=evidence.created, actor=markup, checkpoint="base", reason="Ms Quell", waived=[])
+    )
+    evidence.events[0].actor = markup
     page = render(evidence)
-    assert "<img" not in page and page.count("&lt;img src=x&gt;") == 4
+    assert "<img" not in page and page.count("&lt;img src=x&gt;") == 3 and "Quell" not in page
 
 
 @pytest.mark.parametrize(
@@ -65,4 +67,4 @@ def test_a_check_that_was_stored_under_its_former_name_still_counts():
     audit = Evidence.read(SAMPLE).audits[0].result
     without = audit.model_copy(update={"findings": [item for item in audit.findings if item.check != "wear"]})
     assert not list(audit_cautions(audit))
-    assert list(audit_cautions(without)) == ["The audit left out these checks: cumulative_utility."]
+    assert list(audit_cautions(without)) == ["The audit did not test: its general ability."]
