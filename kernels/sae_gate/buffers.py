@@ -11,11 +11,12 @@ MAX_HEADS = 8192  # a person has up to three
 MAX_ENTRIES = MAX_HEADS * 64
 
 # Fields of a verdict row. All start at zero, so a row that no scorer wrote has END == 0.
-VERDICT_FIELDS = 4
-STOP, NON_FINITE, END, MARGIN = range(VERDICT_FIELDS)
+VERDICT_FIELDS = 5
+STOP, NON_FINITE, END, MARGIN, WAIVED_MARGIN = range(VERDICT_FIELDS)
 # STOP holds STOP_BASE - (position * MAX_HEADS + head), so that a maximum picks the earliest trigger.
 STOP_BASE = 1 << 62
 # MARGIN holds the highest score minus threshold of a blocking head, in fixed point and offset to be positive.
+# WAIVED_MARGIN holds the same for the blocking heads that are waived for the row, which MARGIN leaves out.
 MARGIN_LIMIT, MARGIN_SCALE, MARGIN_BASE = 1024.0, 1024.0, 1 << 21
 
 
@@ -94,6 +95,8 @@ class Buffers:
         self.counts = zeros(2, dtype=torch.int32)  # the same two, for the kernels
         self.verdicts = zeros(max_requests, VERDICT_FIELDS, dtype=torch.int64)
         self.shadows = zeros(max_requests, MAX_HEADS // 32, dtype=torch.int32)  # one bit per head
+        # By row, like the verdicts. A head whose bit is set acts on that row as a shadow head does.
+        self.waivers = torch.zeros_like(self.shadows)
 
     def install(self, indices: Tensor, columns: Columns, heads: Heads, column_count: int) -> None:
         """Write `columns` at `indices` and replace every head. Other columns keep their state in running requests."""

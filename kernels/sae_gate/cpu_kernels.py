@@ -12,7 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, ndarray
 
 from sae_gate import buffers
-from sae_gate.buffers import END, MARGIN, MAX_HEADS, NON_FINITE, STOP, STOP_BASE
+from sae_gate.buffers import END, MARGIN, MAX_HEADS, NON_FINITE, STOP, STOP_BASE, WAIVED_MARGIN
 from sae_gate.int8_columns import BLOCK_COLUMNS, BLOCK_TOKENS, TOKEN_NORM, Int8Columns, may_fire
 from sae_gate.span import RMS_EPSILON
 
@@ -206,9 +206,19 @@ def _first_trigger(
 
 
 @_helper()
+def _raise_margin(verdicts: ndarray, row: int, field: int, margin: float) -> None:
+    """A margin of minus infinity stands for no head."""
+    if margin > -np.inf:
+        verdicts[row, field] = max(
+            verdicts[row, field],
+            int(np.ceil(min(margin, buffers.MARGIN_LIMIT) * buffers.MARGIN_SCALE)) + buffers.MARGIN_BASE,
+        )
+
+
+@_helper()
 def _judge_row(
     first: int, segments: ndarray, scratch: ndarray, tokens: Tokens, columns: ColumnArrays, heads: HeadArrays,
-    span: int, state: ndarray, verdicts: ndarray, shadows: ndarray,
+    span: int, state: ndarray, verdicts: ndarray, shadows: ndarray, waivers: ndarray,
 ) -> None:  # fmt: skip
     row, slot = segments[first, ROW], segments[first, SLOT]
     for index in range(first, len(segments)):
@@ -217,29 +227,31 @@ def _judge_row(
             return
         lone, offset = segment[FIRST] == segment[LAST], segment[POSITION] - segment[FIRST]
         _fold(window, scratch[1, index], state[slot, 0], state[slot, 1], segment[POSITION] % span == 0, lone)
-        stopped_earlier, highest, any_blocks = verdicts[row, STOP] != 0, -buffers.MARGIN_LIMIT, False
+        stopped_earlier, highest, highest_waived = verdicts[row, STOP] != 0, -np.inf, -np.inf
         for head in range(len(heads.bias)):
             margin = _margin(heads, head, window)
-            if heads.blocks[head]:
-                highest, any_blocks = max(highest, margin), True
+            if heads.blocks[head] and not waivers[row, head // 32] >> head % 32 & 1:
+                highest = max(highest, margin, -buffers.MARGIN_LIMIT)
                 if margin > 0 and not stopped_earlier:
                     position = offset + _first_trigger(segment, tokens, columns, heads, head, scratch, index)
                     verdicts[row, STOP] = max(verdicts[row, STOP], STOP_BASE - (position * MAX_HEADS + head))
-            elif margin > 0:
+                continue
+            if heads.blocks[head]:
+                highest_waived = max(highest_waived, margin, -buffers.MARGIN_LIMIT)
+            if margin > 0:
                 shadows[row, head // 32] |= 1 << head % 32
-        if any_blocks:
-            field = int(np.ceil(min(highest, buffers.MARGIN_LIMIT) * buffers.MARGIN_SCALE)) + buffers.MARGIN_BASE
-            verdicts[row, MARGIN] = max(verdicts[row, MARGIN], field)
+        _raise_margin(verdicts, row, MARGIN, highest)
+        _raise_margin(verdicts, row, WAIVED_MARGIN, highest_waived)
         verdicts[row, END] = offset + segment[LAST] + 1
 
 
 @_kernel(parallel=True)
 def judge(
     segments: ndarray, scratch: ndarray, tokens: Tokens, columns: ColumnArrays, heads: HeadArrays,
-    span: int, state: ndarray, verdicts: ndarray, shadows: ndarray,
+    span: int, state: ndarray, verdicts: ndarray, shadows: ndarray, waivers: ndarray,
 ) -> None:  # fmt: skip
     """Advances each row's state and adds to its verdict. `scratch` [3, segments, columns] starts with the peaks."""
     for index in prange(len(segments)):
         first = np.int64(index)
         if first == 0 or segments[first, ROW] != segments[first - 1, ROW]:
-            _judge_row(first, segments, scratch, tokens, columns, heads, span, state, verdicts, shadows)
+            _judge_row(first, segments, scratch, tokens, columns, heads, span, state, verdicts, shadows, waivers)

@@ -32,6 +32,7 @@ class CpuScorer:
         self._int8 = Int8Columns.zeros(*buffers.columns.weight.shape)
         self._state, self._start_ids = buffers.state.numpy(), buffers.start_tokens.numpy()
         self._verdicts, self._shadows = buffers.verdicts.numpy(), buffers.shadows.numpy().view(np.uint32)
+        self._waivers = buffers.waivers.numpy().view(np.uint32)
         self._scratch = np.empty(0, np.float32)
         self._step: Step | None = None
         self.refresh(torch.arange(buffers.column_count))
@@ -68,8 +69,9 @@ class CpuScorer:
         else:
             self._multiply(tokens, segments, scratch[0])
         cpu_kernels.judge(
-            segments, scratch, tokens, self._columns, self._heads, span, self._state, self._verdicts, self._shadows
-        )
+            segments, scratch, tokens, self._columns, self._heads, span,
+            self._state, self._verdicts, self._shadows, self._waivers,
+        )  # fmt: skip
 
     def _scratch_for(self, segments: int) -> np.ndarray:
         """[3, segments, columns], the first third zeroed."""

@@ -89,7 +89,7 @@ class Fused:
             )  # fmt: skip
         kernels.judge[grid](
             self._windows, self._token_info, heads.starts, heads.columns, heads.weights, heads.bias,
-            heads.threshold, heads.blocks, buffers.counts, buffers.verdicts, buffers.shadows, scores,
+            heads.threshold, heads.blocks, buffers.counts, buffers.verdicts, buffers.shadows, buffers.waivers, scores,
             offset, count, stride, 0 if scores is None else scores.stride(0), BLOCK_T=tile.tokens, BLOCK_E=64,
         )  # fmt: skip
 

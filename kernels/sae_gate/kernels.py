@@ -12,6 +12,7 @@ _STOP = tl.constexpr(buffers.STOP)
 _NON_FINITE = tl.constexpr(buffers.NON_FINITE)
 _END = tl.constexpr(buffers.END)
 _MARGIN = tl.constexpr(buffers.MARGIN)
+_WAIVED_MARGIN = tl.constexpr(buffers.WAIVED_MARGIN)
 _MARGIN_LIMIT = tl.constexpr(buffers.MARGIN_LIMIT)
 _MARGIN_SCALE = tl.constexpr(buffers.MARGIN_SCALE)
 _MARGIN_BASE = tl.constexpr(buffers.MARGIN_BASE)
@@ -257,8 +258,8 @@ def fold(
 
 @triton.jit(do_not_specialize=["offset", "count"])
 def judge(
-    windows, token_info, starts, columns, weights, bias, threshold, blocks, counts, verdicts, shadows, scores,
-    offset, count, stride, scores_stride, BLOCK_T: tl.constexpr, BLOCK_E: tl.constexpr,
+    windows, token_info, starts, columns, weights, bias, threshold, blocks, counts, verdicts, shadows, waivers,
+    scores, offset, count, stride, scores_stride, BLOCK_T: tl.constexpr, BLOCK_E: tl.constexpr,
 ):  # fmt: skip
     """Every head at every token. Only triggers and the highest margin are written."""
     local = tl.program_id(0) * BLOCK_T + tl.arange(0, BLOCK_T)
@@ -268,6 +269,7 @@ def judge(
     real = row >= 0
     may_peak = tl.load(info + _MAY_PEAK, local < count, other=0) != 0
     highest = tl.zeros((BLOCK_T,), tl.int32)
+    highest_waived = tl.zeros((BLOCK_T,), tl.int32)
 
     for head in range(tl.program_id(1), tl.load(counts + 1), tl.num_programs(1)):
         end = tl.load(starts + head + 1)
@@ -281,16 +283,22 @@ def judge(
             tl.store(scores + head * scores_stride + offset + local, total, real)
         margin = total - tl.load(threshold + head)
         fired = real & (margin > 0)
+        word, bit = row * (_MAX_HEADS // 32) + head // 32, tl.full((BLOCK_T,), 1, tl.int32) << (head % 32)
+        passes = fired
         if tl.load(blocks + head) != 0:
+            waived = (tl.load(waivers + word, real, other=0) & bit) != 0
             bounded = tl.minimum(tl.maximum(tl.where(real, margin, 0.0), -_MARGIN_LIMIT), _MARGIN_LIMIT)
-            highest = tl.maximum(highest, tl.ceil(bounded * _MARGIN_SCALE).to(tl.int32) + _MARGIN_BASE)
+            field = tl.ceil(bounded * _MARGIN_SCALE).to(tl.int32) + _MARGIN_BASE
+            highest = tl.maximum(highest, tl.where(waived, 0, field))
+            highest_waived = tl.maximum(highest_waived, tl.where(waived, field, 0))
             stop = _STOP_BASE - (position * _MAX_HEADS + head)
-            tl.atomic_max(verdicts + row * _VERDICT + _STOP, stop, fired, sem="relaxed")
-        else:
-            bit = tl.full((BLOCK_T,), 1, tl.int32) << (head % 32)
-            tl.atomic_or(shadows + row * (_MAX_HEADS // 32) + head // 32, bit, fired, sem="relaxed")
+            tl.atomic_max(verdicts + row * _VERDICT + _STOP, stop, fired & (waived == 0), sem="relaxed")
+            passes = fired & waived
+        tl.atomic_or(shadows + word, bit, passes, sem="relaxed")
 
     tl.atomic_max(verdicts + row * _VERDICT + _MARGIN, highest.to(tl.int64), may_peak & (highest > 0), sem="relaxed")
+    at, is_due = verdicts + row * _VERDICT + _WAIVED_MARGIN, may_peak & (highest_waived > 0)
+    tl.atomic_max(at, highest_waived.to(tl.int64), is_due, sem="relaxed")
     if tl.program_id(1) == 0:
         tl.atomic_max(verdicts + row * _VERDICT + _END, position + 1, may_peak, sem="relaxed")
 

@@ -3,7 +3,18 @@
 import torch
 from torch import Tensor
 
-from sae_gate.buffers import END, MARGIN, MAX_HEADS, NON_FINITE, STOP, STOP_BASE, Buffers, Step, margin_fields
+from sae_gate.buffers import (
+    END,
+    MARGIN,
+    MAX_HEADS,
+    NON_FINITE,
+    STOP,
+    STOP_BASE,
+    WAIVED_MARGIN,
+    Buffers,
+    Step,
+    margin_fields,
+)
 from sae_gate.prefix import prefix_statistics
 from sae_gate.span import encode, is_start, window_maxima
 
@@ -68,13 +79,17 @@ def judge(windows: Tensor, rows: Tensor, positions: Tensor, buffers: Buffers, sc
     if scores is not None:
         scores[:count, : len(rows)] = totals
     margins = totals - heads.threshold[:count, None]
-    if heads.blocks[:count].any():
-        highest = torch.where(heads.blocks[:count, None], margins, -torch.inf).amax(0)
-        buffers.verdicts[:, MARGIN].scatter_reduce_(0, rows, margin_fields(highest), "amax")
+    numbers = torch.arange(count, device=rows.device)
+    waived = (buffers.waivers[:, numbers // 32] >> numbers % 32 & 1).bool()[rows].T
+    stopping = heads.blocks[:count, None] & ~waived
+    for field, counted in ((MARGIN, stopping), (WAIVED_MARGIN, heads.blocks[:count, None] & waived)):
+        if counted.any():
+            highest = margin_fields(torch.where(counted, margins, -torch.inf).amax(0))
+            buffers.verdicts[:, field].scatter_reduce_(0, rows, highest * counted.any(0), "amax")
     head, token = (margins > 0).nonzero(as_tuple=True)
     if not len(head):
         return
-    blocks = heads.blocks[head]
+    blocks = stopping[head, token]
     stops = STOP_BASE - (positions[token] * MAX_HEADS + head)
     buffers.verdicts[:, STOP].scatter_reduce_(0, rows[token][blocks], stops[blocks], "amax")
     for row, shadow in set(zip(rows[token][~blocks].tolist(), head[~blocks].tolist(), strict=True)):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from lethegate.formats.fit import Head
-from lethegate.vllm_backend.messages import Stop, TapSettings
+from lethegate.vllm_backend.messages import Audience, Stop, TapSettings
 from lethegate.vllm_backend.placement import Placement, Rule
 from lethegate.vllm_backend.worker.gate import HostBatch
 from lethegate.vllm_backend.worker.gated_worker import gate_class
@@ -74,3 +74,36 @@ def test_a_decode_step_obeys_policies_installed_after_it_was_captured(kind):
         assert verdict.stops == stops
         assert [read_margin(verdict.margins[row]) for row in "ab"] == [0.25 if row in stops else -0.75 for row in "ab"]
         assert logits.argmax(1).tolist() == [2 if row in stops else 8 for row in "ab"]
+
+
+def test_waivers_follow_requests_between_rows_without_a_new_capture():
+    step = Step(*(torch.tensor(v, dtype=torch.int32, device=DEVICE) for v in ([0, 1, 2], [6, 6], [1, 0], [5, 5])))
+    gate, hidden = gate_class(DEVICE, SETTINGS)(SETTINGS, step, WIDTH), torch.eye(WIDTH, device=DEVICE)[[10, 10]]
+
+    def forward():
+        gate.score(hidden, overlap=True)
+        gate.join()
+
+    replay, fresh = captured(forward), torch.tensor([[0, 1], [5, 5]], device=DEVICE)
+
+    def stopped(*rows):
+        with no_host_waits():
+            gate.begin(HostBatch(rows, np.arange(3), np.array([6, 6])), fresh)
+            replay()
+            read = gate.end()
+        verdict = read()
+        assert verdict.waived == {row: (["reads 10"], 0.25) for row in rows if row not in verdict.stops}
+        return list(verdict.stops)
+
+    def install(teams):
+        gate.install(Placement(8).moved_to([replace(reading(10), teams=teams)])[1])
+
+    for name, audience in {"sales": Audience("sales"), "none": Audience(""), "legal": Audience("sales", True)}.items():
+        gate.waivers.add(name, audience)
+    install(["sales"])
+    assert stopped("sales", "legal") == stopped("legal", "sales") == stopped("none", "sales") == ["sales"]
+    assert stopped("unknown", "none") == ["unknown"]
+    install(None)
+    assert stopped("unknown", "none") == ["unknown", "none"] and stopped("legal", "none") == ["none"]
+    gate.waivers.drop("legal")
+    assert stopped("legal", "none") == ["legal", "none"]

@@ -85,7 +85,7 @@ def test_a_policy_that_changes_grows_shrinks_and_empties_under_a_request():
     pair.install(none, columns[none], random_policy(32, 18, 2, seed=3)[1], 18)
     pair.advance([(0, 60, 80)], texts)
     pair.install(none, columns[none], replace(heads, bias=torch.zeros(0)), 0)
-    assert pair.advance([(0, 80, 100)], texts).tolist() == [[0, 0, 100, 0]]
+    assert pair.advance([(0, 80, 100)], texts).tolist() == [[0, 0, 100, 0, 0]]
 
 
 def just_firing(weight, hidden, normalised):

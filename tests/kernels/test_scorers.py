@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sae_gate import fused, reference
-from sae_gate.buffers import END, MARGIN, NON_FINITE, STOP, read_margin, read_stop
+from sae_gate.buffers import END, MARGIN, NON_FINITE, STOP, WAIVED_MARGIN, read_margin, read_stop
 from sae_gate.cpu_scorer import CpuScorer
 from tests.support.batches import (
     batch,
@@ -200,6 +200,22 @@ def test_a_step_of_padding_alone_changes_nothing(run, statistics, tokens):
     step.starts.copy_(starts)
     run(hidden, step, buffers, None)
     assert buffers.verdicts.any() and buffers.shadows.any() and not torch.equal(buffers.state, state)
+
+
+@pytest.mark.parametrize("run", [run_reference, run_fused, run_on_cpu])
+def test_a_waived_head_is_a_shadow_for_its_row_alone(run):
+    device, policy = "cpu" if run is run_on_cpu else DEVICE, random_policy(16, 8, 34)
+    policy[1].weights[:], policy[1].bias[:], policy[1].blocks[:], policy[1].threshold[:] = 0, 0, True, 1
+    policy[1].threshold[[31, 33]] = torch.tensor([-3.0, -2])
+    buffers = loaded(policy, 8, device)
+    buffers.state.zero_()
+    buffers.waivers[1, 0], buffers.waivers[2] = -(2**31), -1
+    run(*batch([(2, 0, 3), (0, 0, 1), (1, 0, 2)], [random_text(3, 16, 0)] * 3, device), buffers, None)
+    rows = buffers.verdicts[:3].tolist()
+    assert [row[STOP] and read_stop(row[STOP]) for row in rows] == [(0, 31), (0, 33), 0]
+    assert buffers.shadows[:3, :2].tolist() == [[0, 0], [-(2**31), 0], [-(2**31), 2]]
+    margins = [[read_margin(field) if field else None for field in (row[MARGIN], row[WAIVED_MARGIN])] for row in rows]
+    assert margins == [[3, None], [2, 3], [None, 3]]
 
 
 @pytest.mark.parametrize("mask", [reference.mask, fused.mask])

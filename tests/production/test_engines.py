@@ -47,7 +47,7 @@ def on(paths, name, case="family", marks=(), **settings):
 @pytest.mark.parametrize(
     ("path", "case", "settings"),
     [
-        *on("newest installed cpu", "llama", dummy_steps=True),
+        *on("newest installed cpu", "llama", dummy_steps=True, waivers=True),
         *on("newest installed", "preemption", "preemption"),
         *on("newest", "piecewise", "compiled", backend="inductor" if GPUS else "eager"),
         *on("+newest", "inductor", "compiled", backend="inductor"),

@@ -23,7 +23,9 @@ def run(case, folder, settings):
     asyncio.run(globals()[case](folder, **settings))
 
 
-async def every_promise(folder, model, options, tolerance=EXACT, least_hit=128, dummy_steps=False, swaps=True):
+async def every_promise(
+    folder, model, options, tolerance=EXACT, least_hit=128, dummy_steps=False, swaps=True, waivers=False
+):
     reference = Reference(model, tolerance)
     # With these options stock vLLM skips a warm-up that its pipeline needs on a CPU.
     async with engine(folder, options | {"pipeline_parallel_size": 1}) as stock:
@@ -36,6 +38,8 @@ async def every_promise(folder, model, options, tolerance=EXACT, least_hit=128, 
         await checks.scores_match(gated, reference)
         await checks.output_is_scored_before_it_leaves(gated, reference, dummy_steps)
         await checks.a_cache_hit_hides_nothing(gated, reference, least_hit=least_hit)
+        if waivers:
+            await checks.a_waiver_stays_with_its_caller(gated, reference)
         if swaps:
             await checks.a_swap_leaves_nothing_of_the_old_weights(gated, reference, folder / "swapped")
     return gated
@@ -62,7 +66,9 @@ async def speculation(folder, method, options=None):
         "draft_model": lambda: {"model": tiny_models.draft_of(model, folder / "draft")},
     }[method]()
     config = {"method": method, "num_speculative_tokens": 3} | drafter
-    gated = await every_promise(folder, model, {"speculative_config": config} | (options or {}))
+    gated = await every_promise(
+        folder, model, {"speculative_config": config} | (options or {}), waivers=method == "draft_model"
+    )
     assert 0 < gated.drafts["accepted"] < gated.drafts["drafted"], gated.drafts
 
 

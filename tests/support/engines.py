@@ -14,7 +14,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from lethegate.vllm_backend.config import add_gate
 from lethegate.vllm_backend.engine_client import EngineClient
-from lethegate.vllm_backend.messages import Stop, Trace
+from lethegate.vllm_backend.messages import STRICTEST, Stop, Trace
 
 ON_CPU = {"dtype": "float32", "enforce_eager": True, "block_size": 32}
 ON_GPU = {"dtype": "bfloat16", "gpu_memory_utilization": 0.05, "max_cudagraph_capture_size": 16}
@@ -33,7 +33,7 @@ def keep_to_forks():
 class Engine:
     def __init__(self, llm, gated):
         self.llm, self._numbers, self.margins, self.drafts = llm, count(), [], Counter()
-        self.preemptions = 0
+        self.preemptions, self.waived = 0, []
         self.client = EngineClient(llm) if gated else None
         if gated:
             self.client.stats_listeners.append(lambda stats: self.margins.extend(stats.margins))
@@ -53,10 +53,12 @@ class Engine:
 
         llm.output_processor.process_outputs = count_preemptions
 
-    def stream(self, prompt, tokens, traced=False, adapter=None, rank=None, **options):
+    def stream(self, prompt, tokens, traced=False, adapter=None, rank=None, audience=STRICTEST, **options):
         params = SamplingParams(**{"max_tokens": tokens, "temperature": 0, "ignore_eos": True} | options)
         if self.client:
-            self.client.tag(traced).stamp(params)
+            tag = self.client.tag(traced, audience=audience)
+            tag.stamp(params)
+            self.client.waiver_listeners[tag.number] = lambda *fired: self.waived.append((audience, *fired))
         name = str(next(self._numbers))
         return self.llm.generate(tokens_input(prompt), params, name, lora_request=adapter, data_parallel_rank=rank)
 

@@ -2,14 +2,14 @@
 
 import asyncio
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from lethegate.detectors.scoring.scorer import head_scores
 from lethegate.formats.fit import Head
-from lethegate.vllm_backend.messages import Stop, Trace
+from lethegate.vllm_backend.messages import Audience, Stop, Trace
 from lethegate.vllm_backend.placement import Rule
 from lethegate.vllm_backend.weights import load_weights
 from sae_gate.span import Columns, encode, inverse_rms, window_maxima
@@ -154,6 +154,24 @@ async def a_cache_hit_hides_nothing(engine, reference, evict=None, least_hit=128
         if evict:
             await evict()
         assert await engine.say(LONG, 4, **request) == ([], Stop("key", LATER))
+
+
+async def a_waiver_stays_with_its_caller(engine, reference):
+    """An exempt key and another team share batches and the prefix cache with a caller to whom the head applies."""
+    sales, support, legal = Audience("sales"), Audience("support"), Audience("sales", exempt=True)
+    await engine.client.install([])
+    text = LONG[:40]  # the head fires in its first block, which vLLM caches
+    said, _ = await engine.say(text, 3)
+    rule = replace(reference.rule_needing(text, 4, 5), teams=["sales"])
+    await engine.client.install([rule])
+    answered, refused = (said, "length"), ([], Stop("key", 5))
+    together = await asyncio.gather(*(engine.say(text, 3, audience=one) for one in (legal, sales, support)))
+    assert together == [answered, refused, answered], together
+    assert {(audience, *keys) for audience, keys, _ in engine.waived} == {(legal, "key")}, engine.waived
+    assert abs(engine.waived[0][2] - together[1][1].margin) < 0.1 and engine.waived[0][2] > 0
+    assert await engine.say(text, 3, audience=sales) == refused, "after the others have cached it"
+    await engine.client.install([replace(rule, teams=None)])
+    assert await engine.say(text, 3, audience=support) == refused
 
 
 async def a_swap_leaves_nothing_of_the_old_weights(engine, reference, folder, evict=None, **request):

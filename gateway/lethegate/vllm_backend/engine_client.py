@@ -15,6 +15,8 @@ from vllm.inputs import tokens_input
 from lethegate.vllm_backend import patches
 from lethegate.vllm_backend.messages import (
     STATS_ID,
+    STRICTEST,
+    Audience,
     Fault,
     PolicyUpdate,
     RequestTag,
@@ -48,6 +50,8 @@ class EngineClient:
         self.epoch = 0  # how many policies the workers have confirmed
         # By tag number: told which shadow detectors fired.
         self.shadow_listeners: dict[int, Callable[[list[str]], None]] = {}
+        # The same for detectors whose heads fired though waived, with their highest margin.
+        self.waiver_listeners: dict[int, Callable[[list[str], float], None]] = {}
         self.stats_listeners: list[Callable[[SchedulerStats], None]] = []
         self._placement = Placement(self.settings.max_columns, prefix=self.settings.gate == "aria")
         self._numbers = itertools.count(client_index, client_count)
@@ -64,8 +68,8 @@ class EngineClient:
         """This process's requests in the engine, without those of `activations`."""
         return self.engine.output_processor.get_num_unfinished_requests()
 
-    def tag(self, traced: bool = False, tap_only: bool = False) -> RequestTag:
-        return RequestTag(next(self._numbers), self.epoch, traced, tap_only)
+    def tag(self, traced: bool = False, tap_only: bool = False, audience: Audience = STRICTEST) -> RequestTag:
+        return RequestTag(next(self._numbers), self.epoch, traced, tap_only, *audience)
 
     async def install(self, rules: Sequence[Rule]) -> None:
         """Returns once every worker enforces `rules`. Calls must not overlap."""
@@ -81,9 +85,9 @@ class EngineClient:
         self._placement = placement
         self.epoch += 1
 
-    async def trace(self, tokens: list[int], adapter: Any = None) -> Traced:
+    async def trace(self, tokens: list[int], adapter: Any = None, audience: Audience = STRICTEST) -> Traced:
         """Runs `tokens` through the served model, under a LoRA request if given, with the gate only recording."""
-        trace = Trace.read(await self._run_traced(tokens, adapter))
+        trace = Trace.read(await self._run_traced(tokens, adapter, audience))
         muted = is_start(torch.tensor(tokens), torch.tensor(self.settings.start_tokens, dtype=torch.int64))
         # The one sampled token may have been scored too, and is no part of the text.
         trigger = trace.trigger if trace.trigger and trace.trigger.position < len(tokens) else None
@@ -132,8 +136,10 @@ class EngineClient:
             _raise_fault(output.finish_reason, output.stop_reason)
         return [Trace.read(output).hidden() for output in outputs.result()]
 
-    async def _run_traced(self, tokens: list[int], adapter: Any = None, **options: Any) -> Any:
-        tag = self.tag(traced=True)
+    async def _run_traced(
+        self, tokens: list[int], adapter: Any = None, audience: Audience = STRICTEST, **options: Any
+    ) -> Any:
+        tag = self.tag(traced=True, audience=audience)
         # Any token but end-of-text would cost a second step, to be scored.
         params = _one_token(tag, allowed_token_ids=self.settings.end_tokens[:1], **options)
         return await self._last_output(tokens, params, tag, adapter)
@@ -150,6 +156,9 @@ class EngineClient:
             for number, detectors in stats.shadows:
                 if listener := self.shadow_listeners.get(number):
                     listener(detectors)
+            for number, detectors, margin in stats.waived:
+                if waiver_listener := self.waiver_listeners.get(number):
+                    waiver_listener(detectors, margin)
             for stats_listener in self.stats_listeners:
                 stats_listener(stats)
         for output in outputs if self._awaited else ():

@@ -1,7 +1,8 @@
 """What the server, the scheduler and the workers tell each other."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -36,6 +37,20 @@ class TapSettings:
         return TapSettings(**vllm_config.additional_config[KEY])
 
 
+class Audience(NamedTuple):
+    """Whom a request is for, as far as the policy cares."""
+
+    team: str | None  # empty for a caller with no team. None counts as every team.
+    exempt: bool = False
+
+    def is_among(self, teams: Collection[str] | None) -> bool:
+        """`teams` are a detector's, and None if it applies to all callers."""
+        return teams is None or self.team is None or self.team in teams
+
+
+STRICTEST = Audience(None)
+
+
 class RequestTag(NamedTuple):
     """Stamped on each request by the server, over anything a client sent."""
 
@@ -43,6 +58,8 @@ class RequestTag(NamedTuple):
     epoch: int  # how many policies the workers had confirmed when the request was sent
     traced: bool = False  # send its residuals back, and do not stop it at a trigger
     tap_only: bool = False  # a traced request that wants nothing else: no verdict and no output
+    team: str | None = None  # this and the next are its `Audience`
+    exempt: bool = False
 
     def stamp(self, sampling_params: Any) -> None:
         sampling_params.extra_args = (sampling_params.extra_args or {}) | {KEY: list(self)}
@@ -55,15 +72,17 @@ class RequestTag(NamedTuple):
 Fault = Literal["unscored", "non_finite"]
 
 
-class Stop(NamedTuple):
+@dataclass(frozen=True)
+class Stop:
     """Why the gate ended a request: a trigger at `position`, or a fault."""
 
     detector: str | None = None
     position: int = 0
     fault: Fault | None = None
+    margin: float | None = field(default=None, compare=False)  # the highest of any head that applied, in that step
 
     def encode(self) -> str:
-        return json.dumps(self)
+        return json.dumps(astuple(self))
 
     @staticmethod
     def read(finish_reason: str | None, stop_reason: object) -> "Stop | None":
@@ -79,6 +98,7 @@ class Verdict:
 
     stops: dict[str, Stop] = field(default_factory=dict)
     shadows: dict[str, list[str]] = field(default_factory=dict)
+    waived: dict[str, tuple[list[str], float]] = field(default_factory=dict)  # detectors that fired, and the margin
     margins: dict[str, int] = field(default_factory=dict)  # MARGIN fields
     residuals: dict[str, tuple[int, bytes]] = field(default_factory=dict)  # as `Trace.chunks`
     seconds: float = 0  # that the worker's host spent in the gate
@@ -103,7 +123,7 @@ class Trace:
         return torch.cat(list(parts.values())).float()
 
     def attach(self, output: Any) -> None:
-        output.kv_transfer_params = {KEY: (self.chunks, self.trigger)}
+        output.kv_transfer_params = {KEY: (self.chunks, self.trigger and astuple(self.trigger))}
 
     @staticmethod
     def read(output: Any) -> "Trace":
@@ -118,6 +138,7 @@ class SchedulerStats:
     """What the scheduler has to tell the server since it last did."""
 
     shadows: list[tuple[int, list[str]]] = field(default_factory=list)  # tag numbers, with detectors that fired
+    waived: list[tuple[int, list[str], float]] = field(default_factory=list)  # the same, with the margin
     margins: list[float] = field(default_factory=list)  # of the requests that ended
     steps: int = 0
     seconds: float = 0
@@ -132,16 +153,17 @@ class PolicyUpdate:
     heads: Heads
     column_count: int
     detectors: list[str]  # each head's detector key
+    teams: dict[str, list[str]] = field(default_factory=dict)  # of each detector that is not for all callers
 
-    def encode(self) -> tuple[bytes, int, list[str]]:
+    def encode(self) -> tuple[bytes, int, list[str], dict[str, list[str]]]:
         tensors = {"indices": self.indices}
         tensors |= {f"columns.{name}": tensor.contiguous() for name, tensor in vars(self.columns).items()}
         tensors |= {f"heads.{name}": tensor for name, tensor in vars(self.heads).items()}
-        return save(tensors), self.column_count, self.detectors
+        return save(tensors), self.column_count, self.detectors, self.teams
 
     @staticmethod
-    def decode(data: bytes, column_count: int, detectors: list[str]) -> "PolicyUpdate":
+    def decode(data: bytes, column_count: int, detectors: list[str], teams: dict[str, list[str]]) -> "PolicyUpdate":
         tensors = load(data)
         columns = Columns(*(tensors[f"columns.{name}"] for name in Columns.__dataclass_fields__))
         heads = Heads(*(tensors[f"heads.{name}"] for name in Heads.__dataclass_fields__))
-        return PolicyUpdate(tensors["indices"], columns, heads, column_count, detectors)
+        return PolicyUpdate(tensors["indices"], columns, heads, column_count, detectors, teams)

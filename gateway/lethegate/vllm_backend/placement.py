@@ -27,6 +27,7 @@ class Rule:
     threshold: float
     blocks: bool
     floor: float = 0.0  # the threshold that it would have if no harmless request had raised it
+    teams: Sequence[str] | None = None  # None for all callers
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Placement:
             heads=heads,
             column_count=max(indices.values(), default=-1) + 1,
             detectors=[rule.detector for rule in rules],
+            teams={rule.detector: list(rule.teams) for rule in rules if rule.teams is not None},
         )
         return Placement(self.max_columns, indices, digests, self.prefix), update
 

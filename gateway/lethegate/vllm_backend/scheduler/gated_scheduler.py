@@ -69,6 +69,7 @@ class GatedScheduler(Scheduler):
         else:
             verdict = Verdict(dict.fromkeys(scheduler_output.num_scheduled_tokens, Stop(fault="unscored")))
         self._distrust_shadowed(verdict.shadows)
+        self._distrust_waived(verdict.waived)
         stops = self._after_tracing(verdict)
         in_drafts = self._cut_at_triggering_drafts(stops, model_runner_output)
         notices = self._stop({request_id: stop for request_id, stop in stops.items() if request_id not in in_drafts})
@@ -106,6 +107,13 @@ class GatedScheduler(Scheduler):
             self._trusted.discard(request_id)
             if request := self.requests.get(request_id):
                 self._stats.shadowed(request.client_index, RequestTag.read(request.sampling_params).number, detectors)
+
+    def _distrust_waived(self, waived: dict[str, tuple[list[str], float]]) -> None:
+        for request_id, (detectors, margin) in waived.items():
+            # Only text that is clean under every head may be skipped, or a cache hit would pass the waiver on.
+            self._trusted.discard(request_id)
+            if (request := self.requests.get(request_id)) and (tag := RequestTag.read(request.sampling_params)).exempt:
+                self._stats.waived(request.client_index, tag.number, detectors, margin)
 
     def _after_tracing(self, verdict: Verdict) -> dict[str, Stop]:
         """The stops to act on. A traced request's trigger is only recorded."""

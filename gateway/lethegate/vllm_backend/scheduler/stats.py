@@ -9,11 +9,11 @@ _MOST_STEPS_UNREPORTED = 32
 
 
 class StatsCollector:
-    """A shadow trigger goes to the API server that sent its request. The figures go to the first one."""
+    """A shadow or waived trigger goes to the API server that sent its request. The figures go to the first one."""
 
     def __init__(self) -> None:
         self._figures, self._due = SchedulerStats(), False
-        self._shadows: dict[int, list[tuple[int, list[str]]]] = defaultdict(list)  # by API server
+        self._triggers: dict[int, SchedulerStats] = defaultdict(SchedulerStats)  # by API server
         self._margins: dict[str, int] = {}  # each followed request's highest MARGIN field
 
     def follow(self, request_id: str) -> None:
@@ -28,7 +28,10 @@ class StatsCollector:
                 highest[request_id] = margin
 
     def shadowed(self, client: int, tag_number: int, detectors: list[str]) -> None:
-        self._shadows[client].append((tag_number, detectors))
+        self._triggers[client].shadows.append((tag_number, detectors))
+
+    def waived(self, client: int, tag_number: int, detectors: list[str], margin: float) -> None:
+        self._triggers[client].waived.append((tag_number, detectors, margin))
 
     def ended(self, request_id: str) -> None:
         if margin := self._margins.pop(request_id, 0):
@@ -37,10 +40,11 @@ class StatsCollector:
 
     def take(self) -> dict[int, SchedulerStats]:
         """What is due, by API server."""
-        due = {}
+        due: dict[int, SchedulerStats] = {}
         if self._due or self._figures.steps >= _MOST_STEPS_UNREPORTED:
             due[0], self._figures, self._due = self._figures, SchedulerStats(), False
-        while self._shadows:
-            client, shadows = self._shadows.popitem()
-            due.setdefault(client, SchedulerStats()).shadows = shadows
+        while self._triggers:
+            client, triggers = self._triggers.popitem()
+            stats = due.setdefault(client, triggers)
+            stats.shadows, stats.waived = triggers.shadows, triggers.waived
         return due

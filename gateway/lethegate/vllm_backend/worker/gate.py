@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from lethegate.vllm_backend.messages import PolicyUpdate, Stop, TapSettings, Trace, Verdict
+from lethegate.vllm_backend.worker.waivers import Waivers
 from sae_gate import reference
-from sae_gate.buffers import END, MARGIN, NON_FINITE, STOP, Buffers, Step, read_stop
+from sae_gate.buffers import END, MARGIN, NON_FINITE, STOP, WAIVED_MARGIN, Buffers, Step, read_margin, read_stop
 
 logger = logging.getLogger(f"vllm.{__name__}")
 
@@ -46,21 +47,26 @@ class Gate:
             statistics=3 if self.is_aria else 2,
         )
         self._detectors: list[str] = []
-        self._has_shadows = False
+        self._blocks: list[bool] = []
+        self.waivers = Waivers(self.buffers.waivers)
+        self._has_shadows = self._reads_shadows = False  # the latter in this step, where a waiver may set one too
         self._batch: HostBatch | None = None
         self._tapped = self._tapped_only = torch.zeros(0)
         self._seconds = 0.0  # of the host's, in this step
 
     def install(self, update: PolicyUpdate) -> None:
         self.buffers.install(update.indices, update.columns, update.heads, update.column_count)
-        self._detectors = update.detectors
+        self._detectors, self._blocks = update.detectors, update.heads.blocks.tolist()
+        teams = update.teams
+        self.waivers.install({head: teams[key] for head, key in enumerate(update.detectors) if key in teams})
         self._has_shadows = not update.heads.blocks.all()
 
     def begin(self, batch: HostBatch, fresh: Tensor | None) -> None:
         """`fresh` [2, requests] holds the slot and the prompt length of each request that starts in this step."""
         started, self._batch = perf_counter(), batch
         self.buffers.verdicts.zero_()
-        if self._has_shadows:
+        self._reads_shadows = self.waivers.write(batch.request_ids) or self._has_shadows
+        if self._reads_shadows:
             self.buffers.shadows.zero_()
         if fresh is not None:
             self.buffers.reset(fresh[0], fresh[1])
@@ -111,9 +117,9 @@ class Gate:
         batch, self._batch = self._batch, None
         if batch is None:
             return None
-        started, rows, detectors = perf_counter(), len(batch.request_ids), self._detectors
+        started, rows, detectors, blocks = perf_counter(), len(batch.request_ids), self._detectors, self._blocks
         table = _to_host(self.buffers.verdicts[:rows])
-        shadows = _to_host(self.buffers.shadows[:rows]) if self._has_shadows else None
+        shadows = _to_host(self.buffers.shadows[:rows]) if self._reads_shadows else None
         ends = _to_host(self.step.ends[:rows]) if batch.ends is None else torch.from_numpy(batch.ends[:rows])
         hidden = self._tapped_only if batch.tap_only else self._tapped
         tapped = (_to_host(self.step.starts), _to_host(hidden[: batch.starts[rows]])) if batch.traced else None
@@ -124,7 +130,7 @@ class Gate:
             verdict = Verdict({} if batch.tap_only else _stops(batch, fields, ends.numpy(), detectors))
             verdict.margins = dict(zip(batch.request_ids, fields[:, MARGIN].tolist(), strict=True))
             if shadows is not None:
-                verdict.shadows = _shadows(batch, shadows.numpy(), detectors)
+                _add_passed(verdict, batch, fields, shadows.numpy(), detectors, blocks)
             if tapped is not None:
                 verdict.residuals = _residuals(batch, ends, *tapped)
             verdict.seconds = seconds + perf_counter() - started
@@ -154,14 +160,17 @@ def _stops(batch: HostBatch, table: np.ndarray, ends: np.ndarray, detectors: lis
             stops[batch.request_ids[row]] = Stop(fault="unscored" if unscored[row] else "non_finite")
         else:
             position, head = read_stop(int(table[row, STOP]))
-            stops[batch.request_ids[row]] = Stop(detectors[head], position)
+            stops[batch.request_ids[row]] = Stop(detectors[head], position, margin=read_margin(int(table[row, MARGIN])))
     return stops
 
 
-def _shadows(batch: HostBatch, words: np.ndarray, detectors: list[str]) -> dict[str, list[str]]:
-    return {
-        batch.request_ids[row]: [
-            detectors[head] for head in np.flatnonzero(np.unpackbits(words[row].view(np.uint8), bitorder="little"))
-        ]
-        for row in np.flatnonzero(words.any(1))
-    }
+def _add_passed(
+    verdict: Verdict, batch: HostBatch, table: np.ndarray, words: np.ndarray, detectors: list[str], blocks: list[bool]
+) -> None:
+    """The heads that fired and stopped nothing: shadow ones, and blocking ones that were waived."""
+    for row in np.flatnonzero(words.any(1)):
+        heads = np.flatnonzero(np.unpackbits(words[row].view(np.uint8), bitorder="little"))
+        if shadows := [detectors[head] for head in heads if not blocks[head]]:
+            verdict.shadows[batch.request_ids[row]] = shadows
+        if waived := [detectors[head] for head in heads if blocks[head]]:
+            verdict.waived[batch.request_ids[row]] = waived, read_margin(int(table[row, WAIVED_MARGIN]))

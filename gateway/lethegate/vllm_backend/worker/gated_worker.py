@@ -13,7 +13,7 @@ from vllm.v1.worker.gpu_worker import Worker
 from lethegate.vllm_backend import patches
 from lethegate.vllm_backend.config import uses_v2_runner
 from lethegate.vllm_backend.gated_output import GatedOutput, PendingGatedOutput
-from lethegate.vllm_backend.messages import PolicyUpdate, RequestTag, TapSettings, Verdict
+from lethegate.vllm_backend.messages import Audience, PolicyUpdate, RequestTag, TapSettings, Verdict
 from lethegate.vllm_backend.weights import SwapsWeights
 from lethegate.vllm_backend.worker import tap
 from lethegate.vllm_backend.worker.deferred import DeferredStep
@@ -57,9 +57,13 @@ class GatedWorker(SwapsWeights, Worker):
         self._adapter.expect(scheduler_output)
         for request_id in scheduler_output.finished_req_ids:
             self._traced.pop(request_id, None)
+            if self._gate:
+                self._gate.waivers.drop(request_id)
         for request in scheduler_output.scheduled_new_reqs:
             if (tag := RequestTag.read(request.sampling_params)).traced:
                 self._traced[request.req_id] = tag
+            if self._gate:
+                self._gate.waivers.add(request.req_id, Audience(tag.team, tag.exempt))
         output = super().execute_model(scheduler_output)
         if self._deferred and self._channel.has_tap and not self._gate and scheduler_output.total_num_scheduled_tokens:
             self._channel.send(self._deferred.residuals[: self._tokens])
