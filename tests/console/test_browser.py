@@ -91,6 +91,27 @@ def test_signing_in_and_out(visitor, tiny):
     expect(page.get_by_text("no longer accepts that key")).to_be_visible()
 
 
+def test_a_detectors_policy_and_a_teams_choice(page, tiny):
+    tiny.detector("PUT", "mira", {"names": ["Mira Quell"]})
+    press(page, "Policy: mira")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Teams, one").fill("sales\nno such/team")
+    dialog.get_by_label("On a trigger").select_option("mask")
+    dialog.get_by_label("Refusal message").fill(MARKUP)
+    press(dialog, "Save")
+    expect(dialog.get_by_role("alert")).to_contain_text("teams")
+    dialog.get_by_label("Teams, one").fill("sales\n")
+    confirm(page, "Save")
+    expect(page.locator("#detectors")).to_contain_text("only for sales")
+    stored = {"teams": ["sales"], "action": "mask", "message": MARKUP, "context_mentions": None}
+    assert tiny.detector("GET", "mira").json()["policy"] == stored
+    for choice, shown in (("refuse", "Refuse the request"), ("", "As the server is set")):
+        press(page, "Change: sales")
+        dialog.get_by_label("A mention in context").select_option(choice)
+        confirm(page, "Save")
+        expect(page.locator("#teams tbody")).to_contain_text(shown)
+
+
 def test_from_an_upload_in_shadow_mode_to_a_block_and_its_reasons(page, tiny):
     press(page, "Add a forget set")
     dialog = page.get_by_role("dialog")

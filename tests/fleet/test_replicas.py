@@ -35,6 +35,10 @@ def test_one_fits_and_all_enforce_before_a_change_is_reported(fleet):
         assert older.score(text="Ask Mr Brightwater.")["detectors"][0]["term_matched"] == matched
     assert older.settled("ada")["status"] == "active"
 
+    for teams, is_for_all in ((["sales"], False), (None, True)):
+        assert younger.admin("PATCH", "detectors/ada/policy", json={"teams": teams}).status_code == 200
+        assert refuses(older, "Ada Brightwater") == is_for_all
+
     def put(number):
         return (older, younger)[number % 2].detector("PUT", "raced", {"names": ["Bruno Kessandra"]}).json()["version"]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
-from lethegate.cli import detector_output, gateways, score, set_files
+from lethegate.cli import detector_output, detector_policy, gateways, score, set_files
 from lethegate.cli.terminal import add_client_options, count, note, print_json, say
 from lethegate.client import AdminClient, AdminError, check_detector_id, connect
 from lethegate.detectors.text.name_parts import AmbiguousNameError, split_names
@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     show = actions.add_parser("show", help="show a detector's status, held-out figures and name forms")
     remove = actions.add_parser("remove", help="stop refusing a subject, and delete its forget set")
     mode = actions.add_parser("mode", help="make a detector refuse, or only count its triggers")
+    detector_policy.add_arguments(actions.add_parser("policy", help="choose its teams, its action and its message"))
     strike = actions.add_parser("strike", help="stop matching a form that was derived from a name")
     allow = actions.add_parser("allow", help="let a phrase through although it holds a name")
     for action in (show, remove, mode, strike, allow, suggest, extend):

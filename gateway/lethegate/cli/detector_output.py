@@ -30,7 +30,7 @@ def print_import(body: Import) -> None:
 
 
 def print_detector(detector: Detector) -> None:
-    version = str(detector.version)
+    version, policy = str(detector.version), detector.policy
     if detector.active_version not in (None, detector.version):
         version += f" (version {detector.active_version} is in force)"
     rows = [
@@ -38,6 +38,10 @@ def print_detector(detector: Detector) -> None:
         ("Key in logs", detector.key),
         ("Status", _status(detector)),
         ("Mode", detector.mode),
+        ("Applies to", ", ".join(policy.teams or ["all callers"])),
+        ("Action", policy.action),
+        *([("Message", policy.message)] if policy.message else []),
+        *([("In context", policy.context_mentions)] if policy.context_mentions else []),
         ("Version", version),
         ("Names", "; ".join(detector.names) or "none"),
         *_form_rows(detector.forms or []),
@@ -60,7 +64,7 @@ def print_detectors(listing: DetectorList) -> None:
     for detector in listing.detectors:
         quality = detector.quality
         rates = (_rate(quality.recall), _rate(quality.false_refusal_rate)) if quality else ("-", "-")
-        rows.append((detector.id, _status(detector), detector.mode, f"{detector.examples:,}", *rates, detector.key))
+        rows.append((detector.id, _status(detector), _mode(detector), f"{detector.examples:,}", *rates, detector.key))
     if listing.detectors:
         print_table(rows)
         say()
@@ -115,6 +119,12 @@ def _quality_rows(quality: Quality) -> list[tuple[str, str]]:
         ("False refusals", quality.false_refusal_rate, f"of {background}"),
     ]
     return [(label, "not measured" if rate is None else f"{_rate(rate)} {basis}") for label, rate, basis in figures]
+
+
+def _mode(detector: Detector) -> str:
+    policy = detector.policy
+    notes = ["masks"] * (policy.action == "mask") + ([count(len(policy.teams), "team")] if policy.teams else [])
+    return f"{detector.mode} ({', '.join(notes)})" if notes else detector.mode
 
 
 def _status(detector: Detector) -> str:

@@ -16,6 +16,7 @@ DEBUG_VARIABLE = "LETHEGATE_DEBUG"
 COMMANDS = {
     "serve": ("serve", "serve a model on vLLM behind the gate"),
     "detector": ("detector", "register and manage the subjects that a server refuses"),
+    "team": ("team", "see the teams in the policy, and set a team's own choice"),
     "score": ("score", "say whether a text would be refused, and why"),
     "traffic": ("traffic", "calibrate the thresholds on a sample of your own requests"),
     "erase": ("erase", "block a subject, edit it out of the weights, audit the result and swap it in"),

@@ -24,6 +24,7 @@ from lethegate.formats.admin import (
     TokenLists,
 )
 from lethegate.formats.checkpoints import Activation, Checkpoint, CheckpointList, NewCheckpoint, ReplicaList, Swap
+from lethegate.formats.detector_policy import PolicyChange, TeamList, TeamPolicy
 from lethegate.formats.evidence import Evidence, PublicKey
 from lethegate.formats.forget_set import Exchange, ForgetSet, Mode
 from lethegate.formats.history import (
@@ -102,6 +103,20 @@ class AdminClient:
     def change_names(self, detector_id: str, change: NamesChange) -> Detector:
         """A new version with the same heads. Its struck forms and allowed phrases are in force when this returns."""
         return self._parse(Detector, self._send("PATCH", f"{_path(detector_id)}/names", change))
+
+    def change_policy(self, detector_id: str, change: PolicyChange) -> Detector:
+        """Its teams, action or message. What `change` leaves out stays, and the rest is in force when this returns."""
+        return self._parse(Detector, self._send("PATCH", f"{_path(detector_id)}/policy", change))
+
+    def list_teams(self) -> TeamList:
+        return self._parse(TeamList, self._send("GET", "teams"))
+
+    def put_team(self, name: str, policy: TeamPolicy) -> TeamList:
+        return self._parse(TeamList, self._send("PUT", _path(name, "teams"), policy))
+
+    def reset_team(self, name: str) -> None:
+        """Drops the team's own choice, if it has one."""
+        self._send("DELETE", _path(name, "teams"))
 
     def suggest_facts(self, detector_id: str) -> Suggestions:
         """What the served model knows of the detector's first listed name."""

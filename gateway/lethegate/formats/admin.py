@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from lethegate.formats.detector_policy import DetectorPolicy
 from lethegate.formats.forget_set import MAX_EXAMPLES, MAX_EXEMPTIONS, Example, ForgetSet, Mode, Name
 
 MAX_BODY_BYTES = 32 * 2**20
@@ -87,6 +88,7 @@ class Detector(BaseModel):
     key: str = Field(description="Made by the server. Logs and metrics carry this, never the id.")
     status: Status = Field(description="Of the newest version.")
     mode: Mode
+    policy: DetectorPolicy = DetectorPolicy()
     names: list[str]
     forms: list[NameForm] | None = Field(default=None, description="Derived from its names. Null in a list.")
     allowed_phrases: list[str] = []

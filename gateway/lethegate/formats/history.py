@@ -23,9 +23,10 @@ Action = (
         "purge_incomplete",  # text is left in the database's files
         "purge_completed",
         "reasons_purged",  # reasons (how many)
-        "policy_changed",  # all_callers, on_trigger
         "due_date_set",  # date, goal
         "due_date_cleared",
+        "policy_changed",  # all_callers, teams (how many), on_trigger, own_message, context_mentions
+        "team_changed",  # team, context_mentions
         "traffic_replaced",
         "checkpoint_added",  # weights_sha256, method, audited, and erased if these weights are served
         "swap_requested",  # swap, previous, rollback, override (whether a reason was given)

@@ -64,7 +64,8 @@ def _add_own_flags(parser: argparse.ArgumentParser) -> None:
         "--context-mentions",
         choices=["refuse", "remove"],
         default="refuse",
-        help="'remove' leaves out a sentence of a system prompt or of retrieved text that triggers, and answers.",
+        help="'remove' leaves out a sentence of a system prompt or of retrieved text that triggers, and answers. "
+        "A detector's or a team's own choice comes first.",
     )
     add(
         "--hold-back",

@@ -4,23 +4,24 @@ import asyncio
 import bisect
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lethegate.control.policy.rules import Trigger
-from lethegate.server.call import Call, Failure, current_call
-from lethegate.server.chat import context
+from lethegate.formats.forget_set import Mode
+from lethegate.server.call import Call, Failure, NotAdmittedError, current_call
+from lethegate.server.call_decisions import UNRECORDED
 from lethegate.server.chat.conversations import Conversation
+from lethegate.server.chat.editor import PromptEditor
 from lethegate.server.chat.media import TEXT_ONLY
 from lethegate.server.request_control import RequestControl
 from lethegate.server.settings import GateSettings
 from lethegate.server.streaming.choices import Choices, PromptTrigger
+from lethegate.server.streaming.masking import MaskingChoices
 from lethegate.vllm_backend.engine_client import EngineClient, GateFaultError
 from lethegate.vllm_backend.frontend import errors
+from lethegate.vllm_backend.frontend.continuations import can_continue
 from lethegate.vllm_backend.frontend.engine_proxy import EngineProxy
-
-# The last of these drops every earlier exchange, so that no history can block a chat for good.
-MAX_RESUBMISSIONS = 8
 
 
 class GatedEngine(EngineProxy):
@@ -33,6 +34,7 @@ class GatedEngine(EngineProxy):
     async def generate(self, prompt: Any, params: Any, request_id: str, **options: Any) -> AsyncGenerator[Any, None]:
         """One prompt, from the moment vLLM has tokenised it to its last output."""
         call, chat = current_call.get(), Conversation.take(prompt)
+        call.decisions.engine_id = request_id
         call.readers.add(asyncio.current_task())
         call.structured = params.structured_outputs is not None
         with _failures_recorded(call):
@@ -40,80 +42,74 @@ class GatedEngine(EngineProxy):
                 raise errors.bad_request(TEXT_ONLY, "messages" if chat else "prompt_embeds")
             if (adapter := options.get("lora_request")) and (reason := await self._control.adapter_refusal(adapter)):
                 raise errors.bad_request(reason, "model")
-            while True:
-                tokens = _tokens(prompt)
-                choices = Choices(call, tokens, params, self._tokenizer, self._refusal, self._settings.hold_back)
+            editor = PromptEditor(call, chat, self._tokenizer, self._settings.remove_mentions)
+            while prompt:
+                choices, request = self._choices(call, prompt, params), (prompt, params)
                 try:
                     # Listed terms are matched here. The engine scores every token, and stops at a head's trigger.
-                    self._match_terms(call, tokens)
-                    with self._tagged(call, params):
-                        async with aclosing(self._engine.generate(prompt, params, request_id, **options)) as outputs:
-                            async for output in outputs:
-                                engine_is_done = output.finished
-                                for cleared in choices.screen(output, self._control.terms):
-                                    call.started, call.finished = True, cleared.finished
-                                    yield cleared
-                                if not choices.open and not engine_is_done:
-                                    break  # closing the generator stops the engine's work on it
+                    self._match_terms(call, _tokens(prompt))
+                    while request:
+                        with self._tagged(call, request[1]):
+                            async with aclosing(self._engine.generate(*request, request_id, **options)) as outputs:
+                                async for output in outputs:
+                                    engine_is_done = output.finished
+                                    for cleared in choices.screen(output, self._control.terms):
+                                        if call.decisions.has_unstored_exemption:
+                                            await self._store_exemptions(call)
+                                        call.started, call.finished = True, cleared.finished
+                                        yield cleared
+                                    if not choices.open and not engine_is_done:
+                                        break  # closing the generator stops the engine's work on it
+                        request = choices.next_request(prompt)  # a choice goes on after a mask
                     return
                 except PromptTrigger as caught:
                     trigger = caught
-                # The prompt triggered. A chat is tried again without the part to blame, if that can be left out.
-                call.triggers.add(Trigger(trigger.detector, "block"))
-                message = await chat.message_at(trigger.position, tokens) if chat else 0
-                if not chat or not (shorter := self._shortened(call, chat, message, trigger, tokens)):
-                    break
-                chat, prompt = shorter, await shorter.render(shorter.messages, True)
+                # The prompt triggered. It is tried again without the part to blame, if that can be left out.
+                prompt = await editor.without(trigger, prompt, self._control.terms)
 
-        call.refuse(trigger.detector, trigger.cause, chat.source(message) if chat else "prompt")
+        message = self._control.terms.policies.of(trigger.detector).message
+        call.refuse(trigger.detector, trigger.cause, editor.source, trigger.margin, message)
         call.started = True
-        yield choices.refuse_all(request_id)
+        yield choices.refuse_all(request_id, message)
+
+    def _choices(self, call: Call, prompt: dict[str, Any], params: Any) -> Choices:
+        settings = self._settings
+        arguments = call, _tokens(prompt), params, self._tokenizer, self._refusal, settings.hold_back, settings.refusal
+        if self._control.terms.policies.any_masks and can_continue(prompt, params):
+            return MaskingChoices(*arguments, context_length=self._engine.model_config.max_model_len)
+        return Choices(*arguments)
 
     @contextmanager
     def _tagged(self, call: Call, params: Any) -> Iterator[None]:
-        tag = self._engine_client.tag()
+        def passed(mode: Mode, detectors: list[str], margin: float | None = None) -> None:
+            triggers = (Trigger(detector, mode) for detector in detectors)
+            call.enforced(triggers, self._control.terms.policies, "head", margin=margin)
+
+        client = self._engine_client
+        tag = client.tag(audience=call.audience)
         tag.stamp(params)
-        self._engine_client.shadow_listeners[tag.number] = call.add_shadows
+        client.shadow_listeners[tag.number] = partial(passed, "shadow")
+        client.waiver_listeners[tag.number] = partial(passed, "block")
         try:
             yield
         finally:
-            del self._engine_client.shadow_listeners[tag.number]
+            del client.shadow_listeners[tag.number], client.waiver_listeners[tag.number]
 
-    def _shortened(
-        self, call: Call, chat: Conversation, message: int, trigger: PromptTrigger, tokens: list[int]
-    ) -> Conversation | None:
-        if cleaned := self._without_mention(chat, message, trigger, tokens):
-            call.removed_sentences += cleaned[1]
-            return replace(cleaned[0], removals=chat.removals + 1)
-        is_last_try = chat.drops + 1 == MAX_RESUBMISSIONS
-        if chat.drops < MAX_RESUBMISSIONS and (shorter := chat.without_exchange(message, is_last_try)):
-            call.dropped_exchanges += shorter[1]
-            return replace(shorter[0], drops=chat.drops + 1)
-        return None
-
-    def _without_mention(
-        self, chat: Conversation, message: int, trigger: PromptTrigger, tokens: list[int]
-    ) -> tuple[Conversation, int] | None:
-        """The chat without the context behind a trigger, and the number of sentences that went."""
-        if not self._settings.remove_mentions or chat.removals >= MAX_RESUBMISSIONS:
-            return None
-        cleaned = context.without_terms(chat, self._control.terms.blocked_spans)
-        if not cleaned[1]:
-            prompt, end = self._tokenizer.decode(tokens), len(self._tokenizer.decode(tokens[: trigger.position + 1]))
-            whole = 2 * chat.removals >= MAX_RESUBMISSIONS
-            cleaned = context.without_trigger(chat, message, prompt, end, whole)
-        return cleaned if cleaned[1] else None
+    async def _store_exemptions(self, call: Call) -> None:
+        """No answer that an exemption allowed leaves before its record is on disk."""
+        if not await call.decisions.store_exemptions(self._control.record_now):
+            raise NotAdmittedError(Failure(503, UNRECORDED))
 
     def _match_terms(self, call: Call, tokens: list[int]) -> None:
         terms = self._control.terms
         if not terms.matcher:
             return
         # Decoded from what the model will read, whichever way the client sent it.
+        ends: dict[Trigger, int] = {}
         for match in terms.matcher.find(self._tokenizer.decode(tokens)):
-            trigger: Trigger = terms.triggers[match.key]
-            if trigger.mode == "block":
-                raise PromptTrigger(trigger.detector, self._token_at(match.end, tokens), "term")
-            call.triggers.add(trigger)
+            ends.setdefault(terms.triggers[match.key], match.end)
+        if trigger := call.enforced(ends, terms.policies, "term", "prompt"):
+            raise PromptTrigger(trigger.detector, self._token_at(ends[trigger], tokens), "term")
 
     def _token_at(self, characters: int, tokens: list[int]) -> int:
         return bisect.bisect_left(
@@ -129,6 +125,9 @@ def _failures_recorded(call: Call) -> Iterator[None]:
     except GateFaultError as error:
         call.faults.append(error.fault)
         call.failure = Failure(500, str(error))
+        raise errors.generation_failed(str(error)) from None
+    except NotAdmittedError as error:
+        call.failure = error.failure
         raise errors.generation_failed(str(error)) from None
     except errors.REQUEST_ERRORS as error:
         call.failure = Failure(*errors.describe(error))

@@ -51,7 +51,8 @@ class Metrics(Collector):
         self._requests = counter("requests", "Generation requests. A rejected one got a 4xx status.", "api", "outcome")
         self._refusals = counter("refusals", "Refused requests, by what triggered and where.", "cause", "source")
         self._dropped = counter("dropped_exchanges", "Earlier exchanges left out of a chat because they trigger.")
-        self._removed = counter("removed_sentences", "Sentences of context left out because they mention a subject.")
+        self._removed = counter("removed_sentences", "Sentences of context or earlier turns left out for a mention.")
+        self._masked = counter("masked_mentions", "Mentions masked in prompts and answers.")
         self._gate_errors = counter("gate_errors", "Prompts that the gate could not score.", "kind")
         self._gate_steps = counter("gate_steps", "Engine steps that passed the gate.")
         self._gate_seconds = counter("gate_seconds", "The worker's time in the gate, without a GPU's own work.")
@@ -73,6 +74,7 @@ class Metrics(Collector):
         self._triggers.update(call.triggers)
         self._dropped.inc(call.dropped_exchanges)
         self._removed.inc(call.removed_sentences)
+        self._masked.inc(call.masked_mentions)
         for fault in call.faults:
             self._gate_errors.labels(fault).inc()
         if call.refusal:

@@ -14,6 +14,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from lethegate.formats.detector_policy import DetectorPolicy
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.traffic import Traffic
@@ -23,6 +24,7 @@ from lethegate.store.decisions import DecisionStore
 from lethegate.store.due_dates import DueDateStore
 from lethegate.store.fact_hashes import FactHashes
 from lethegate.store.history import SERVER, HistoryStore, event
+from lethegate.store.policies import PolicyStore, read_teams
 from lethegate.store.records import (
     ActiveFit,
     DetectorRecord,
@@ -45,6 +47,7 @@ class Database:
         self.checkpoints = CheckpointStore(self.connection, erased_keys)
         self.swaps = SwapStore(self.connection)
         self.decisions = DecisionStore(self.connection)
+        self.policies = PolicyStore(self.connection)
         self.replicas = ReplicaStore(self.connection)
 
     def load(self) -> tuple[int, list[DetectorRecord]]:
@@ -66,8 +69,9 @@ class Database:
             rows = connection.execute(sa.select(detectors).where(changed).order_by(detectors.c.updated_at)).all()
             keys = set(connection.execute(sa.select(detectors.c.key)).scalars())
             sample = connection.execute(sa.select(traffic).where(traffic.c.revision > since)).first()
+            teams = read_teams(connection)
         records = [_record(row, fit_rows.get(row.key)) for row in rows]
-        return PolicyChanges(version, keys, records, _samples(sample) if sample else None)
+        return PolicyChanges(version, keys, records, _samples(sample) if sample else None, teams)
 
     def forget_sets(self, key: str) -> dict[int, ForgetSet]:
         """The newest and the active one, by version. Empty if the detector is gone."""
@@ -230,4 +234,5 @@ def _record(row: sa.Row[Any], fit: sa.Row[Any] | None) -> DetectorRecord:
     versions = {number: DetectorVersion.of(number, forget_set) for number, forget_set in _forget_sets(row).items()}
     active = ActiveFit(versions[row.active_version], Fit.from_bytes(fit.fit), fit.revision) if fit else None
     updated_at = row.updated_at.replace(tzinfo=UTC)
-    return DetectorRecord(row.key, row.id, versions[row.version], updated_at, active, row.error, row.purged)
+    own = DetectorPolicy.model_validate_json(row.policy)
+    return DetectorRecord(row.key, row.id, versions[row.version], updated_at, active, row.error, row.purged, own)

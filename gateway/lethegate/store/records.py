@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from lethegate.formats.admin import Status
+from lethegate.formats.detector_policy import DetectorPolicy, TeamPolicy
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet, Mode
 from lethegate.formats.traffic import Traffic
@@ -52,6 +53,7 @@ class DetectorRecord:
     active: ActiveFit | None = None
     error: str | None = None  # why the newest version's fit failed
     purged: bool = False
+    policy: DetectorPolicy = field(default_factory=DetectorPolicy)
 
     @property
     def versions(self) -> list[DetectorVersion]:
@@ -94,3 +96,4 @@ class PolicyChanges(NamedTuple):
     keys: set[str]  # of every detector that is left
     records: list[DetectorRecord]
     samples: TrafficSamples | None
+    teams: dict[str, TeamPolicy]  # all that have a choice of their own

@@ -33,6 +33,7 @@ detectors = Table(
     Column("active_forget_set", Text),
     Column("purged", Boolean, nullable=False, server_default=false()),
     Column("revision", Integer, nullable=False, server_default="0"),
+    Column("policy", Text, nullable=False, server_default="{}"),  # a `DetectorPolicy`, which outlasts versions
 )
 
 # The active version's heads, for each set of weights that it has been checked on. A rollback finds its own here.

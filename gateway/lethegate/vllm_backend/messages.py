@@ -43,6 +43,11 @@ class Audience(NamedTuple):
     team: str | None  # empty for a caller with no team. None counts as every team.
     exempt: bool = False
 
+    @staticmethod
+    def of(team: str | None, exempt: bool) -> "Audience":
+        """For a caller, whose `team` is None if they have none."""
+        return Audience(team or "", exempt)
+
     def is_among(self, teams: Collection[str] | None) -> bool:
         """`teams` are a detector's, and None if it applies to all callers."""
         return teams is None or self.team is None or self.team in teams

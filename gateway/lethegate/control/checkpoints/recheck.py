@@ -46,15 +46,22 @@ async def recheck(
 
 def exposed(database: Database, snapshot: PolicySnapshot, leaving: str, target: str) -> list[str]:
     """Keys of the subjects that would be neither erased nor verifiably blocked. One that was erased counts even if
-    its detector has since been deleted or put in shadow."""
+    its detector has since been deleted, put in shadow or left to some teams."""
     wanted = {record.key for record in snapshot.records.values() if record.newest.mode == "block"}
     # A change to shadow takes effect as soon as the swap has ended.
-    blocked = {r.key for r in snapshot.records.values() if is_blocked(snapshot, r) and r.newest.mode == "block"}
+    in_force = [r for r in snapshot.records.values() if _is_in_force(snapshot, r) and r.newest.mode == "block"]
+    for_some = {record.key for record in in_force if record.policy.teams is not None}
+    for_all = {record.key for record in in_force} - for_some
     with database.standings() as standings:
-        return sorted(standings.uncovered(wanted, leaving, target) - blocked)
+        return sorted(standings.uncovered(wanted - for_some, leaving, target) - for_all)
 
 
 def is_blocked(snapshot: PolicySnapshot, record: DetectorRecord) -> bool:
+    """For every caller, but for exempt keys."""
+    return record.policy.teams is None and _is_in_force(snapshot, record)
+
+
+def _is_in_force(snapshot: PolicySnapshot, record: DetectorRecord) -> bool:
     if (active := record.active) and active.version.mode == "block":
         return snapshot.suits(active.fit) and UNVERIFIED not in active.fit.warnings
     return snapshot.use_terms and record.newest.mode == "block" and bool(record.newest.names)

@@ -23,6 +23,7 @@ from lethegate.control.policy.checks import (
 from lethegate.control.policy.rules import Policy, flatten
 from lethegate.control.policy.snapshot import PolicySnapshot
 from lethegate.formats.admin import MAX_DETECTORS, NamesChange
+from lethegate.formats.detector_policy import MAX_TEAMS, PolicyChange, TeamPolicy
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import MAX_EXAMPLES, MAX_FALSE_REFUSALS, Example, ForgetSet, Mode
 from lethegate.formats.traffic import Traffic
@@ -125,6 +126,23 @@ class Registry:
             return [record]
         stored = await asyncio.to_thread(self._newest_set, record)
         return await self._submit({detector_id: stored.model_copy(update={"mode": mode})}, actor, record.purged)
+
+    @_change
+    async def change_policy(self, detector_id: str, change: PolicyChange, actor: str) -> list[DetectorRecord]:
+        """The version stays, so a fit that is running goes on."""
+        record = self._existing(detector_id)
+        if (wanted := change.applied_to(record.policy)) != record.policy:
+            await self._write(self.database.policies.set_detector, record.key, wanted, actor)
+            logger.info("Detector %s: its policy changed.", record.key)
+        return [replace(record, policy=wanted)]
+
+    @_change
+    async def set_team(self, name: str, policy: TeamPolicy | None, actor: str) -> None:
+        teams = self.policy.terms.policies.teams
+        if policy and len({*teams, name}) > MAX_TEAMS:
+            raise RejectedError(f"At most {MAX_TEAMS:,} teams can have a choice of their own.", status=409)
+        if policy != teams.get(name):
+            await self._write(self.database.policies.set_team, name, policy, actor)
 
     @_change
     async def change_names(self, detector_id: str, change: NamesChange, actor: str) -> list[DetectorRecord]:

@@ -46,6 +46,7 @@ def describe(record: DetectorRecord, policy: Policy, progress: Progress | None) 
         key=record.key,
         status="fitting" if progress else record.status,
         mode=record.newest.mode,
+        policy=record.policy,
         names=record.newest.names,
         allowed_phrases=list(record.newest.allowed_phrases),
         examples=record.newest.examples,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from lethegate.control.policy.rules import Policy, Terms, calibrated_rules
+from lethegate.control.policy.rules import Policy, calibrated_rules
 from lethegate.formats.fit import Fit
 from lethegate.formats.traffic import Traffic
 from lethegate.store.records import DetectorRecord, PolicyChanges, TrafficSamples
@@ -36,7 +36,7 @@ class PolicySnapshot:
         return calibrated_rules(records.values(), self.fingerprint, samples.digest, self.budget)
 
     def after(self, changes: PolicyChanges) -> "PolicySnapshot":
-        """Keeps the very same `policy.rules` unless a head or a threshold changes."""
+        """Keeps the very same `policy.rules` unless a head, its threshold or its teams change."""
         if changes.version == self.policy.version:
             return self
         records = {record.id: record for record in self.records.values() if record.key in changes.keys}
@@ -44,9 +44,11 @@ class PolicySnapshot:
         samples, rules = changes.samples or self.samples, self.policy.rules
         if _heads(records, samples) != _heads(self.records, self.samples):
             rules = self.rules_for(records, samples)
-        terms = self.policy.terms.updated(records.values()) if self.use_terms else Terms()
+        terms = self.policy.terms.updated(records.values()) if self.use_terms else self.policy.terms
+        terms = terms.with_policies(records.values(), changes.teams)
         return replace(self, records=records, samples=samples, policy=Policy(changes.version, terms, rules))
 
 
 def _heads(records: dict[str, DetectorRecord], samples: TrafficSamples) -> object:
-    return samples.digest, {r.key: (r.active.version, r.active.revision) for r in records.values() if r.active}
+    heads = {r.key: (r.active.version, r.active.revision, r.policy.teams) for r in records.values() if r.active}
+    return samples.digest, heads

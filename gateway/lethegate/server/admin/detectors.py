@@ -25,6 +25,7 @@ from lethegate.formats.admin import (
     ScoreRequest,
     Suggestions,
 )
+from lethegate.formats.detector_policy import PolicyChange
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.traffic import Traffic
 from lethegate.server.access import OPERATE, READ, VIEW
@@ -88,6 +89,11 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
     async def change_names(detector_id: Id, change: NamesChange, actor: Actor) -> Detector:
         """Strikes or restores forms of its names, and edits its allow list. This is in force before it answers."""
         return await in_full(*await enforced(await registry.change_names(detector_id, change, actor)))
+
+    @routes.patch(DETECTORS + "/{id}/policy", dependencies=[OPERATE])
+    async def change_policy(detector_id: Id, change: PolicyChange, actor: Actor) -> Detector:
+        """Changes whom it applies to, and what it does on a trigger. This is in force before it answers."""
+        return await in_full(*await enforced(await registry.change_policy(detector_id, change, actor)))
 
     @routes.patch(_ONE, status_code=202, dependencies=[OPERATE])
     async def set_mode(detector_id: Id, change: ModeChange, actor: Actor) -> Detector:

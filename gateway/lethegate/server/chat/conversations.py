@@ -3,11 +3,15 @@
 A mistake here costs an answer and cannot leak one: the rebuilt prompt is gated like any other.
 """
 
+from bisect import bisect_right
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from lethegate.server.call import Source
 from lethegate.vllm_backend.frontend.chats import Render, take_chat
+from lethegate.vllm_backend.frontend.continuations import with_tokens
 
 _INSTRUCTIONS = ("system", "developer")
 
@@ -16,13 +20,25 @@ _INSTRUCTIONS = ("system", "developer")
 class Conversation:
     messages: list[Any]
     render: Render
-    removals: int = 0  # how often it has been sent again with less context
-    drops: int = 0  # and with fewer exchanges
 
     @staticmethod
     def take(prompt: dict[str, Any]) -> "Conversation | None":
         chat = take_chat(prompt)
         return Conversation(*chat) if chat else None
+
+    @staticmethod
+    def of_text(prompt: dict[str, Any], tokenizer: Any) -> "Conversation | None":
+        """A plain prompt as one message of a user's. None if it is not all text."""
+        if prompt["type"] != "token":
+            return None
+        tokens, special = prompt["prompt_token_ids"], set(tokenizer.all_special_ids)
+        opening = list(takewhile(special.__contains__, tokens))
+
+        async def render(messages: list[Any], whole: bool) -> dict[str, Any]:
+            text = messages[0]["content"]
+            return with_tokens(prompt, opening + tokenizer.encode(text, add_special_tokens=False), text)
+
+        return Conversation([{"role": "user", "content": tokenizer.decode(tokens[len(opening) :])}], render)
 
     async def message_at(self, position: int, tokens: list[int]) -> int:
         """The first message that renders past `position`."""
@@ -46,12 +62,23 @@ class Conversation:
         role = self.messages[index].get("role")
         return "system" if role in _INSTRUCTIONS else "tool" if role in ("tool", "function") else "prompt"
 
-    def without_exchange(self, index: int, and_all_earlier_ones: bool) -> "tuple[Conversation, int] | None":
-        """With the number of exchanges dropped. None for an instruction, or a message in the last exchange."""
-        openings = [at for at, message in enumerate(self.messages) if message.get("role") == "user"]
-        if not openings or index >= openings[-1] or self.source(index) == "system":
+    def is_earlier(self, index: int) -> bool:
+        """Whether it belongs to an exchange before the last. An instruction belongs to none."""
+        return bool(self._openings) and index < self._openings[-1] and self.source(index) != "system"
+
+    def without_exchanges(self, indexes: list[int], and_all_earlier_ones: bool) -> "tuple[Conversation, int] | None":
+        """Without those that hold these messages, and with their number. None unless all are earlier ones."""
+        if not all(map(self.is_earlier, indexes)):
             return None
-        first = max((at for at in openings if at <= index), default=0)
-        gone = range(openings[-1]) if and_all_earlier_ones else range(first, min(at for at in openings if at > index))
-        kept = [m for at, m in enumerate(self.messages) if at not in gone or self.source(at) == "system"]
-        return replace(self, messages=kept), max(1, sum(at in gone for at in openings))
+        openings = self._openings
+        gone = set(range(len(openings))) if and_all_earlier_ones else {bisect_right(openings, at) for at in indexes}
+        kept = [
+            message
+            for at, message in enumerate(self.messages)
+            if bisect_right(openings, at) not in gone or self.source(at) == "system"
+        ]
+        return replace(self, messages=kept), max(1, len(gone - {0}))  # 0 is what comes before any user's message
+
+    @cached_property
+    def _openings(self) -> list[int]:
+        return [at for at, message in enumerate(self.messages) if message.get("role") == "user"]

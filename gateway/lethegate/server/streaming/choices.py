@@ -21,16 +21,24 @@ SMOOTHING_TOKENS = 1
 class PromptTrigger(Exception):
     """A trigger before any output, at a token of the prompt."""
 
-    def __init__(self, detector: str, position: int, cause: Cause) -> None:
-        self.detector, self.position, self.cause = detector, position, cause
+    def __init__(self, detector: str, position: int, cause: Cause, margin: float | None = None) -> None:
+        self.detector, self.position, self.cause, self.margin = detector, position, cause, margin
 
 
 class Choices:
     def __init__(
-        self, call: Call, prompt: list[int], params: Any, tokenizer: Any, refusal: list[int], extra_tokens: int | None
+        self,
+        call: Call,
+        prompt: list[int],
+        params: Any,
+        tokenizer: Any,
+        refusal: list[int],
+        extra_tokens: int | None,
+        refusal_text: str | None = None,
     ) -> None:
         self._call, self._prompt, self._params = call, prompt, params
         self._tokenizer, self._refusal, self._extra_tokens = tokenizer, refusal, extra_tokens
+        self._refusal_text = refusal_text
         self._streaming = is_streamed(params)
         self._hold_backs: dict[int, HoldBack[Any]] = {}
         self._detokenizers: dict[int, Detokenizer] = {}  # where vLLM's own text will not do
@@ -59,8 +67,12 @@ class Choices:
             self._any_released = True
         return released
 
-    def refuse_all(self, request_id: str) -> Any:
-        return self._refused(request_id, list(range(self._params.n)))
+    def next_request(self, prompt: dict[str, Any]) -> tuple[dict[str, Any], Any] | None:
+        """Once no choice is open: a further prompt and its parameters, whose outputs belong to this reply too."""
+        return None
+
+    def refuse_all(self, request_id: str, message: str | None = None) -> Any:
+        return self._refused(request_id, list(range(self._params.n)), message)
 
     def _screen_piece(self, output: Any, piece: Any, terms: Terms) -> list[Any]:
         final = piece.finish_reason is not None
@@ -72,22 +84,20 @@ class Choices:
                 if stop.fault or stop.detector is None:
                     raise GateFaultError(stop.fault or "unscored")
                 if stop.position < len(self._prompt) and not self._any_released:
-                    raise PromptTrigger(stop.detector, stop.position, "head")
-                return self._refuse(output, piece, stop.detector, "head")
+                    raise PromptTrigger(stop.detector, stop.position, "head", stop.margin)
+                return self._end(output, piece.index, terms, stop.detector, stop)
 
         own = output if len(output.outputs) == 1 else with_pieces(output, [piece])
         hold_back = self._hold_backs.get(piece.index)
         if hold_back is None:
             if not (terms.matcher or self._extra_tokens):
                 return [own]
-            hold_back = self._hold_backs[piece.index] = self._new_hold_back(piece.index)
+            hold_back = self._hold_backs[piece.index] = self._new_hold_back(piece.index, terms)
         detokenizer = self._detokenizers.get(piece.index)
         text = detokenizer.spell(piece.token_ids) if detokenizer else piece.text
-        if matched := hold_back.add(own, text, len(piece.token_ids), terms, final):
-            self._call.triggers.update(matched)
-            for trigger in matched:
-                if trigger.mode == "block":
-                    return self._refuse(output, piece, trigger.detector, "term")
+        matched = hold_back.add(own, text, len(piece.token_ids), terms, final)
+        if matched and (trigger := self._call.enforced(matched, terms.policies, "term", "output")):
+            return self._end(output, piece.index, terms, trigger.detector, None)
         released = hold_back.release(final)
         if hold_back.held_tokens > (self._call.held_back_tokens or 0):
             self._call.held_back_tokens = hold_back.held_tokens
@@ -95,18 +105,31 @@ class Choices:
             self._steady = hold_back
         return released
 
-    def _refuse(self, output: Any, piece: Any, detector: str, cause: Cause) -> list[Any]:
-        self.open.discard(piece.index)
-        self._call.refuse(detector, cause, "output")
-        return [self._refused(output.request_id, [piece.index])]
+    def _end(self, output: Any, index: int, terms: Terms, detector: str, stop: Stop | None) -> list[Any]:
+        """Acts on a trigger in the answer: a head's `stop`, or else a listed term."""
+        self._forget(index)
+        message = terms.policies.of(detector).message
+        self._call.refuse(detector, "head" if stop else "term", "output", stop.margin if stop else None, message)
+        return [self._refused(output.request_id, [index], message)]
 
-    def _refused(self, request_id: str, indexes: list[int]) -> Any:
+    def _forget(self, index: int) -> None:
+        self.open.discard(index)
+        self._hold_backs.pop(index, None)
+
+    def _refused(self, request_id: str, indexes: list[int], message: str | None) -> Any:
         """The API's adapter adds the refusal's text later, so that it skips vLLM's parsers."""
-        return substitute_output(request_id, self._prompt, self._params, indexes, self._refusal, REFUSED)
+        tokens = self._tokenizer.encode(message, add_special_tokens=False) if message else self._refusal
+        text = message or self._refusal_text
+        return substitute_output(request_id, self._prompt, self._params, indexes, tokens, REFUSED, text)
 
-    def _new_hold_back(self, index: int) -> HoldBack[Any]:
-        context = self._prompt[-CONTEXT_TOKENS:]
+    def _new_hold_back(self, index: int, terms: Terms) -> HoldBack[Any]:
+        context = self._context(index)
         if not text_spells_every_token(self._params):
             self._detokenizers[index] = Detokenizer(self._tokenizer, context)
-        extra_tokens = SMOOTHING_TOKENS if self._extra_tokens is None else self._extra_tokens
-        return HoldBack(self._tokenizer.decode(context), extra_tokens)
+        return HoldBack(self._tokenizer.decode(context), self._held_tokens(terms))
+
+    def _context(self, index: int) -> list[int]:
+        return self._prompt[-CONTEXT_TOKENS:]
+
+    def _held_tokens(self, terms: Terms) -> int:
+        return SMOOTHING_TOKENS * bool(terms.matcher) if self._extra_tokens is None else self._extra_tokens

@@ -14,6 +14,7 @@ from lethegate.server.settings import GateSettings
 
 DROPPED_HEADER = "Lethegate-Dropped-Exchanges"
 REMOVED_HEADER = "Lethegate-Removed-Sentences"
+MASKED_HEADER = "Lethegate-Masked-Mentions"
 
 
 class ReplySender:
@@ -97,6 +98,7 @@ class ReplySender:
         if not self._headers_sent:
             self._headers_sent = True
             left_out = {DROPPED_HEADER: self._call.dropped_exchanges, REMOVED_HEADER: self._call.removed_sentences}
+            left_out[MASKED_HEADER] = self._call.masked_mentions
             for header, count in left_out.items():
                 if count and not self._settings.discreet:
                     self.headers[header] = str(count)

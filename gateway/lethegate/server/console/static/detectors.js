@@ -6,6 +6,7 @@ import { action, badge, byId, code, element, empty, row, show, small, table, the
 import { downloadEvidence, dueDate, editDueDate } from "./evidence.js";
 import { suggestFacts } from "./facts.js";
 import { editNames } from "./names.js";
+import { editPolicy, policyNote } from "./policy.js";
 import { changes, state } from "./state.js";
 import { clipped, count, number, percent } from "./wording.js";
 
@@ -55,7 +56,7 @@ function detectorRows(detector, subject) {
     [element("b", {}, theirs(id)), small(names.length > 0 && [theirs(clipped(names.join("; "), 60)), " · "], holds, " · ", code(key))],
     subject && subjectState(subject),
     status(detector),
-    mode === "block" ? "Block" : "Shadow",
+    [mode === "block" ? "Block" : "Shadow", policyNote(detector.policy)],
     [percent(quality?.recall), quality && small(`of ${number(quality.held_out_examples)} held out`)],
     [percent(quality?.false_refusal_rate), quality && small(`of ${number(quality.background_requests)} background`)],
     element(
@@ -63,6 +64,7 @@ function detectorRows(detector, subject) {
       { class: "actions" },
       names.length > 0 && action("Names", id, () => editNames(id)),
       names.length > 0 && !detector.purged && action("Facts", id, () => suggestFacts(id)),
+      action("Policy", id, () => editPolicy(detector)),
       mode === "block" ? action("Shadow", id, () => changeMode(id, "shadow")) : action("Block", id, () => changeMode(id, "block")),
       subject && action("Due", id, () => editDueDate(id, subject)),
       action("Evidence", id, () => downloadEvidence(key)),

@@ -3,7 +3,7 @@
 import { admin } from "./api.js";
 import { Poll } from "./poll.js";
 
-const PARTS = ["detectors", "policy", "subjects", "checkpoints", "replicas"];
+const PARTS = ["detectors", "policy", "teams", "subjects", "checkpoints", "replicas"];
 
 // Once loaded, it has each of PARTS: the body of that route.
 export const state = {};

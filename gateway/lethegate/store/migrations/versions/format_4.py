@@ -2,6 +2,7 @@
 
 from lethegate.store.migrations.format_4_steps.decisions import upgrade_decisions
 from lethegate.store.migrations.format_4_steps.due_dates import upgrade_due_dates
+from lethegate.store.migrations.format_4_steps.policies import upgrade_policies
 from lethegate.store.migrations.format_4_steps.signed_history import upgrade_signed_history
 
 revision = "4"
@@ -12,3 +13,4 @@ def upgrade() -> None:
     upgrade_signed_history()
     upgrade_due_dates()
     upgrade_decisions()
+    upgrade_policies()
