@@ -28,6 +28,7 @@ nav:
       - how-to/install.md
       - how-to/serve.md
       - how-to/block.md
+      - how-to/teams.md
       - how-to/erase.md
       - how-to/evidence.md
       - how-to/edit.md
