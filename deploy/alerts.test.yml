@@ -144,6 +144,15 @@ tests:
           - {labels: '{alertname="LethegateSubjectDueSoon"}', value: 1}
           - {labels: '{alertname="LethegateSubjectOverdue"}', value: 1}
 
+  - name: decision records cannot be written
+    interval: 1m
+    input_series:
+      - *ready
+      - {series: 'lethegate_decisions_failing{job="m", instance="a"}', values: 0 1 0 0 1x10}
+    promql_expr_test:
+      - {expr: *fired, eval_time: 7m, exp_samples: []}
+      - {expr: *fired, eval_time: 11m, exp_samples: [{labels: '{alertname="LethegateDecisionsUnwritten", instance="a"}', value: 1}]}
+
   - name: a fit fails
     interval: 1m
     input_series:

@@ -80,6 +80,13 @@ groups:
         annotations:
           summary: "Subjects that are past their due date, and not erased or blocked as required: {{ $value }}."
 
+      - alert: LethegateDecisionsUnwritten
+        expr: lethegate_decisions_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Replica {{ $labels.instance }} cannot store decision records, so exempt keys get no exemption.
+
       - alert: LethegateFitFailed
         expr: max by (job) (lethegate_detectors{status="failed"}) > 0
         for: 5m

@@ -107,12 +107,12 @@ def serve() -> Iterator[str]:
 
 def routes() -> Iterator[str]:
     from lethegate.server import routes as served
-    from lethegate.server.admin import checkpoints, detectors, subjects, uploads
+    from lethegate.server.admin import checkpoints, decisions, detectors, subjects, uploads
 
     app, control = FastAPI(), MagicMock()  # the routes are only described, and never called
     for router in (detectors.router(control, control, True), uploads.router):
         app.include_router(router)
-    for module in (subjects, checkpoints):
+    for module in (subjects, decisions, checkpoints):
         app.include_router(module.router(control))
     document = app.openapi()
 

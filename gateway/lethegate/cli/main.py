@@ -18,6 +18,7 @@ COMMANDS = {
     "detector": ("detector", "register and manage the subjects that a server refuses"),
     "team": ("team", "see the teams in the policy, and set a team's own choice"),
     "score": ("score", "say whether a text would be refused, and why"),
+    "decision": ("decision", "say why a request was refused, and export such records"),
     "traffic": ("traffic", "calibrate the thresholds on a sample of your own requests"),
     "erase": ("erase", "block a subject, edit it out of the weights, audit the result and swap it in"),
     "subject": ("subject", "follow subjects from blocked to erased, and purge their examples"),

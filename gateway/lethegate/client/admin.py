@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self, TypeVar
-from urllib.parse import quote
+from typing import BinaryIO, Self, TypeVar
+from urllib.parse import quote, urlencode
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -24,6 +24,7 @@ from lethegate.formats.admin import (
     TokenLists,
 )
 from lethegate.formats.checkpoints import Activation, Checkpoint, CheckpointList, NewCheckpoint, ReplicaList, Swap
+from lethegate.formats.decisions import DecisionCounts, DecisionFilter, DecisionPage, ExportFormat
 from lethegate.formats.detector_policy import PolicyChange, TeamList, TeamPolicy
 from lethegate.formats.evidence import Evidence, PublicKey
 from lethegate.formats.forget_set import Exchange, ForgetSet, Mode
@@ -218,6 +219,29 @@ class AdminClient:
         query = "" if through is None else f"?through={through}"
         return self._parse(HistoryCheck, self._send("GET", f"history/check{query}"))
 
+    def list_decisions(
+        self, wanted: DecisionFilter | None = None, limit: int = 100, before: str | None = None
+    ) -> DecisionPage:
+        """Newest first. `before` is the `next` of the page before."""
+        return self._parse(DecisionPage, self._send("GET", f"decisions?{_query(wanted, limit=limit, before=before)}"))
+
+    def export_decisions(
+        self, file: BinaryIO, wanted: DecisionFilter | None = None, format: ExportFormat = "jsonl"
+    ) -> None:
+        """Writes them as they arrive, so `file` holds a part if this raises."""
+        url = f"{self._url}/admin/v1/decisions/export?{_query(wanted, format=format)}"
+        try:
+            with self._http.stream("GET", url) as response:
+                if not response.is_success:
+                    response.read()
+                    raise AdminError(self._cause(response), response.status_code)
+                file.writelines(response.iter_bytes())
+        except httpx.HTTPError as error:
+            raise AdminError(f"The export from {self._url} failed ({str(error) or type(error).__name__}).") from error
+
+    def count_decisions(self) -> DecisionCounts:
+        return self._parse(DecisionCounts, self._send("GET", "decision-counts"))
+
     def wait_for_swap(self, swap: Swap) -> Swap:
         """The swap once it is done or has failed."""
         while swap.status in ("preparing", "rolling"):
@@ -273,6 +297,11 @@ class AdminClient:
 def check_detector_id(detector_id: str) -> None:
     if not (0 < len(detector_id) <= MAX_ID_CHARACTERS and detector_id.isprintable()) or "/" in detector_id:
         raise AdminError(f"An id should be 1 to {MAX_ID_CHARACTERS} printable characters, with no '/'.")
+
+
+def _query(wanted: BaseModel | None, **more: object) -> str:
+    fields = (wanted.model_dump(mode="json") if wanted else {}) | more
+    return urlencode({name: value for name, value in fields.items() if value is not None})
 
 
 def _path(detector_id: str, collection: str = "detectors") -> str:

@@ -3,15 +3,33 @@
 from datetime import datetime
 from typing import Literal, get_args
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 MAX_PAGE = 1_000
 
 Outcome = Literal["refused", "masked", "removed", "exempt", "flagged", "shadow"]
 Cause = Literal["head", "term"]
 Source = Literal["prompt", "system", "tool", "output"]
+ExportFormat = Literal["jsonl", "otlp"]
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+
+_DID = {
+    "refused": "Refused",
+    "masked": "Masked",
+    "removed": "Left out of the context",
+    "exempt": "Let through, as the key is exempt",
+    "flagged": "Flagged by a moderation check",
+    "shadow": "Only counted, as the detector is in shadow mode",
+}
+_WHERE = {
+    "prompt": "the prompt",
+    "system": "the system prompt",
+    "tool": "a tool's result",
+    "output": "the answer",
+    None: "the prompt or the answer",
+}
+_WHY = {"term": "held a listed name", "head": "read as being about the subject", None: "triggered the detector"}
 
 
 class Decision(BaseModel):
@@ -37,6 +55,11 @@ class Decision(BaseModel):
     trace_id: str | None = Field(None, description="From the caller's `traceparent` header.")
     parent_span_id: str | None = None
 
+    @computed_field(description="The outcome, source and cause, in fixed words.")  # type: ignore[prop-decorator]
+    @property
+    def reason(self) -> str:
+        return f"{_DID[self.outcome]}: {_WHERE[self.source]} {_WHY[self.cause]}."
+
 
 class DecisionFilter(BaseModel):
     request_id: str | None = Field(
@@ -47,6 +70,15 @@ class DecisionFilter(BaseModel):
     outcome: Outcome | None = None
     since: datetime | None = Field(None, description="In UTC, unless it names a zone.")
     until: datetime | None = None
+
+
+class DecisionQuery(DecisionFilter):
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
+    before: str | None = Field(None, pattern="^[0-9a-f]{32}$")
+
+
+class DecisionExport(DecisionFilter):
+    format: ExportFormat = "jsonl"
 
 
 class DecisionPage(BaseModel):

@@ -117,6 +117,12 @@ def _add_own_flags(parser: argparse.ArgumentParser) -> None:
         metavar="DAYS",
         help="Days for which a decision record is kept. Each detector's counts stay.",
     )
+    add(
+        "--decision-spans",
+        type=_http_url,
+        metavar="URL",
+        help="Also send each decision record as a span to this OTLP/HTTP endpoint, which usually ends in /v1/traces.",
+    )
     add("--replica-name", help="What the history calls this replica. Default: its host name and port.")
 
 
@@ -127,6 +133,12 @@ def _within(kind: type[int] | type[float], low: float, high: float) -> Callable[
         return value
 
     return number
+
+
+def _http_url(text: str) -> str:
+    if not text.startswith(("http://", "https://")):
+        raise argparse.ArgumentTypeError("must start with http:// or https://")
+    return text
 
 
 def _uncovered(args: argparse.Namespace) -> list[str]:

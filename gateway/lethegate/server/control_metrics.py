@@ -1,4 +1,4 @@
-"""Metrics of fits, swaps and this replica's standing."""
+"""Metrics of fits, swaps, decision records and this replica's standing."""
 
 from collections.abc import Iterator
 
@@ -24,7 +24,12 @@ class ControlMetrics(Collector):
                 family.add_metric([outcome], counts[outcome])
             yield family
         yield CounterMetricFamily("lethegate_fit_seconds", "Time spent fitting forget sets.", control.jobs.seconds)
+        recorder, lost = control.recorder, "Decision records dropped because too many waited for the database."
+        yield CounterMetricFamily("lethegate_decisions_written", "Decision records stored.", recorder.written)
+        yield CounterMetricFamily("lethegate_decisions_lost", lost, recorder.lost)
         gauges = {
+            "decisions_waiting": ("Decision records that are not yet in the database.", recorder.waiting),
+            "decisions_failing": ("1 while decision records cannot be written.", recorder.is_failing),
             "ready": ("1 while this replica accepts requests.", control.fleet.obstacle() is None),
             "swap_pause_seconds": ("The last swap's pause, beyond draining.", control.swapper.last_pause),
             "policy_lag_seconds": ("Since this replica last knew that its policy was current.", control.fleet.lag),

@@ -15,6 +15,7 @@ import uvloop
 
 from lethegate.control.checkpoints.checkpoint_cache import BaseCheckpoint, CheckpointCache
 from lethegate.control.checkpoints.verification import CheckpointError
+from lethegate.control.decisions.spans import sending_spans
 from lethegate.control.fitting.fit_process import FitProcess
 from lethegate.control.plane import ControlOptions, ControlPlane
 from lethegate.control.policy import checks
@@ -81,6 +82,8 @@ async def _run(args: Namespace) -> None:
         control = await ControlPlane.start(
             database, engine_client, fitter, checkpoint_cache, checkpoint, options, signer
         )
+        if args.decision_spans:
+            stack.enter_context(sending_spans(control.recorder, args.decision_spans))
         await warming_up
         application, request_control = await app.primary_app(args, keys, control)
         await secondaries.connect(request_control, application)

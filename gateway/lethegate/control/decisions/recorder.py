@@ -29,7 +29,7 @@ class Recorder:
         self.written = self.lost = 0
         self._waiting: list[Decision] = []
         self._flushing = asyncio.Lock()
-        self._is_failing = False
+        self.is_failing = False
 
     @property
     def waiting(self) -> int:
@@ -50,11 +50,11 @@ class Recorder:
         try:
             new = await asyncio.to_thread(self.store.add, decisions)
         except StateError as error:
-            if not self._is_failing:
+            if not self.is_failing:
                 logger.error("Decision records cannot be written, so exempt keys get no exemption. %s", error)
-            self._is_failing = True
+            self.is_failing = True
             return False
-        self._is_failing = False
+        self.is_failing = False
         self.written += len(new)
         for listener in self.listeners:
             listener(new)

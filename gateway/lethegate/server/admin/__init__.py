@@ -12,7 +12,7 @@ from lethegate.control.plane import ControlPlane
 from lethegate.control.policy.checks import RejectedError
 from lethegate.formats.admin import Error
 from lethegate.server.access.roles import admins_unless_stated
-from lethegate.server.admin import checkpoints, detectors, evidence, subjects, tap, teams, uploads
+from lethegate.server.admin import checkpoints, decisions, detectors, evidence, subjects, tap, teams, uploads
 from lethegate.server.admin.keys import behind_keys
 from lethegate.server.errors import error_response
 from lethegate.server.routes import ADMIN
@@ -38,6 +38,7 @@ def admin_app(keys: dict[str, str], control: ControlPlane, chat_tokens: detector
     app.include_router(subjects.router(control))
     app.include_router(evidence.router(control))
     app.include_router(teams.router(control))
+    app.include_router(decisions.router(control))
     app.include_router(tap.router(control))
     app.include_router(uploads.router)
 

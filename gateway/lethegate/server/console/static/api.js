@@ -2,6 +2,7 @@
 
 const STORED = "lethegate-admin-key";
 const READ_SECONDS = 30;
+const FILE_SECONDS = 600;
 
 export class ApiError extends Error {
   constructor(message, status, field) {
@@ -40,16 +41,16 @@ export async function admin(method, path, body) {
 
 export async function adminFile(path) {
   const headers = { Authorization: `Bearer ${sessionStorage.getItem(STORED)}` };
-  return (await send(`admin/v1/${path}`, { method: "GET", headers })).blob();
+  return (await send(`admin/v1/${path}`, { method: "GET", headers }, FILE_SECONDS)).blob();
 }
 
 export const metricsText = async () => (await send("metrics", { method: "GET" })).text();
 
-async function send(url, options) {
+async function send(url, options, seconds = READ_SECONDS) {
   const isRead = options.method === "GET";
   let response;
   try {
-    const signal = isRead ? AbortSignal.timeout(READ_SECONDS * 1000) : null;
+    const signal = isRead ? AbortSignal.timeout(seconds * 1000) : null;
     response = await fetch(url, { ...options, signal, cache: "no-store" });
   } catch {
     throw new ApiError(`The server cannot be reached.${isRead ? "" : " It may or may not have received this."}`);

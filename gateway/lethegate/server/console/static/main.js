@@ -2,6 +2,7 @@
 
 import { admin, forgetKey, hasKey, keepKey } from "./api.js";
 import "./checkpoints.js";
+import "./decisions.js";
 import "./detectors.js";
 import { byId, onSubmit, show } from "./dom.js";
 import "./replicas.js";
