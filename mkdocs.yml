@@ -37,6 +37,8 @@ nav:
       - how-to/deploy.md
       - how-to/back-up.md
       - how-to/monitor.md
+      - how-to/access.md
+      - how-to/fair-use.md
       - how-to/admin-api.md
       - how-to/sae.md
       - how-to/prepare-data.md

@@ -174,3 +174,13 @@ tests:
         exp_samples:
           - {labels: '{alertname="LethegateSwapFailed"}', value: 1}
           - {labels: '{alertname="LethegateCheckpointsDiffer"}', value: 1}
+
+  - name: a caller probes two replicas
+    interval: 1m
+    input_series:
+      - *ready
+      - {series: 'lethegate_probing_callers{job="m", instance="a", key="3f9c"}', values: _x4 1x10}
+      - {series: 'lethegate_probing_callers{job="m", instance="b", key="3f9c"}', values: _x5 1x9}
+    promql_expr_test:
+      - {expr: *fired, eval_time: 3m}
+      - {expr: *fired, eval_time: 7m, exp_samples: [{labels: '{alertname="LethegateProbing"}', value: 1}]}

@@ -106,3 +106,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Replicas have served different weights for half an hour.
+
+      - alert: LethegateProbing
+        expr: max by (job, key) (lethegate_probing_callers) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A caller with key {{ $labels.key }} keeps rephrasing after refusals, and is being slowed.

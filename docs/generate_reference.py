@@ -8,6 +8,7 @@ from typing import Any
 from unittest.mock import MagicMock
 
 from fastapi import FastAPI
+from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry
 
 from lethegate.cli import audit
@@ -105,16 +106,27 @@ def serve() -> Iterator[str]:
     yield table(["Flag", "Default", "Meaning"], rows)
 
 
+def described_admin_api() -> FastAPI:
+    """Its routes can be read, but have no server behind them."""
+    from lethegate.server.admin import admin_api
+
+    control = MagicMock()
+    control.engine_client.engine.model_config.tokenizer = ""
+    return admin_api(MagicMock(second_person=False), control, control, True)
+
+
 def routes() -> Iterator[str]:
     from lethegate.server import routes as served
-    from lethegate.server.admin import checkpoints, decisions, detectors, subjects, uploads
+    from lethegate.server.access.roles import stated_roles
 
-    app, control = FastAPI(), MagicMock()  # the routes are only described, and never called
-    for router in (detectors.router(control, control, True), uploads.router):
-        app.include_router(router)
-    for module in (subjects, decisions, checkpoints):
-        app.include_router(module.router(control))
+    app = described_admin_api()
     document = app.openapi()
+    roles = {
+        (route.path_format, method.lower()): ", ".join(stated_roles(route))
+        for route in app.routes
+        if isinstance(route, APIRoute)
+        for method in route.methods
+    }
 
     yield "# Routes"
     yield f"These routes generate text, and pass the gate: {code(served.GENERATION)}."
@@ -131,9 +143,15 @@ def routes() -> Iterator[str]:
             status, reply = next(iter(operation["responses"].items()))
             route = f"`{method.upper()} {path.removeprefix(served.ADMIN)}`"
             rows.append(
-                [route, operation["description"], _body(operation.get("requestBody", {})), f"{status} {_body(reply)}"]
+                [
+                    route,
+                    operation["description"],
+                    roles[path, method],
+                    _body(operation.get("requestBody", {})),
+                    f"{status} {_body(reply)}",
+                ]
             )
-    yield table(["Route", "Does", "Body", "Reply"], rows)
+    yield table(["Route", "Does", "Roles", "Body", "Reply"], rows)
     yield "## Bodies"
     for name, schema in document["components"]["schemas"].items():
         if "properties" in schema and "ValidationError" not in name:  # the server replaces FastAPI's errors
@@ -143,7 +161,8 @@ def routes() -> Iterator[str]:
 
 
 def _body(part: dict[str, Any]) -> str:
-    return ", ".join(_type(content["schema"]) for content in part.get("content", {}).values())
+    contents = part.get("content", {}).items()
+    return ", ".join(_type(content["schema"]) if "schema" in content else f"`{kind}`" for kind, content in contents)
 
 
 def _fields(schema: dict[str, Any]) -> str:
@@ -173,6 +192,7 @@ def _type(schema: dict[str, Any]) -> str:
 
 
 def metrics() -> Iterator[str]:
+    from lethegate.server.access.metrics import AccessMetrics
     from lethegate.server.control_metrics import ControlMetrics
     from lethegate.server.metrics import Metrics
     from lethegate.server.routes import GENERATION
@@ -183,6 +203,8 @@ def metrics() -> Iterator[str]:
     ]
     server.fleet.checkpoint = ""
     collector = Metrics(server, server, [api.name for api in GENERATION.values()], prometheus)
+    server.probing.by_key.return_value = {"": 1}
+    prometheus.register(AccessMetrics(server))
     rows = []
     for family in [*prometheus.collect(), *collector.collect(), *ControlMetrics(server).collect()]:
         labels: dict[str, dict[str, None]] = {}

@@ -1,5 +1,6 @@
 """Two API servers in front of one engine. The tests speak to the secondary, and tell one story, in order."""
 
+import json
 import select
 import signal
 from contextlib import closing, contextmanager
@@ -138,12 +139,15 @@ def test_a_prompt_that_it_cached_before_a_head_is_scored_again(primary, secondar
 
 def test_the_limit_on_pending_requests_covers_both(server, primary):
     holders = [connection(server, to_primary=False) for _ in range(5)]
-    head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {API_KEY}\r\nContent-Length: 9\r\n\r\n"
+    body = json.dumps(ENDLESS | {"n": 64})
+    head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {API_KEY}\r\nContent-Length: {len(body)}"
     sockets = [holder.http.get("/live").extensions["network_stream"].get_extra_info("socket") for holder in holders]
-    for one in sockets:  # four of these requests stay pending, for want of their bodies
-        one.sendall(head.encode())
+    for one in sockets:  # four of these requests stay pending
+        one.sendall(f"{head}\r\nContent-Type: application/json\r\n\r\n{body}".encode())
     (turned_away,), _, _ = select.select(sockets, [], [], 60)
     assert turned_away.recv(12) == b"HTTP/1.1 429" and completion(primary, "Hello").status_code == 429
+    overloaded = primary.post("/v1/messages", max_tokens=1, messages=[{"role": "user", "content": "Hello"}])
+    assert overloaded.json()["error"]["type"] == "rate_limit_error"
     for holder in holders:
         holder.http.close()
     until(lambda: completion(primary, "Hello").status_code == 200, 30)

@@ -30,6 +30,7 @@ TINY_FLAGS = [
     *("--kv-cache-memory-bytes", 2**26),
     *("--hold-back", 2, "--refusal", "No comment.", "--refusal-style", "discreet"),
     *("--context-mentions", "remove", "--drain-deadline", 4, "--max-pending-requests", 24),
+    *("--max-choices", 512),  # for requests that must outlast a deadline
     # The other servers cover each device's default runner and scheduler.
     *(["--no-async-scheduling", *GPU_FLAGS[:4]] if ON_GPU else []),
 ]

@@ -103,7 +103,8 @@ class Gateway(Server):
     def __init__(self, model, state, flags, **variables):
         self.state, self._key = state, variables.get("LETHEGATE_ADMIN_KEY")
         log = state.with_name(f"{state.name}-{time.monotonic_ns()}.log")
-        super().__init__([*LETHEGATE, "serve", model, "--state-dir", state, *flags], log, **variables)
+        patient = "--probing-refusals", 0  # tests rephrase all the time
+        super().__init__([*LETHEGATE, "serve", model, "--state-dir", state, *patient, *flags], log, **variables)
 
     @property
     def key(self):

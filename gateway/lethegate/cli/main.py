@@ -25,6 +25,8 @@ COMMANDS = {
     "evidence": ("evidence", "show what was done about a subject, for counsel"),
     "checkpoint": ("checkpoint", "change the weights of a running server"),
     "replica": ("replica", "see the servers that share a database"),
+    "key": ("key", "make, list and revoke the keys of callers and staff"),
+    "approval": ("approval", "approve or decline changes that need a second person"),
     "eval": ("evaluate", "measure the gate"),
     "sae": ("sae", "train a sparse autoencoder for a model"),
     "edit": ("edit", "remove a forget set from a model's weights"),

@@ -8,6 +8,7 @@ from urllib.parse import quote, urlencode
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from lethegate.formats.access import Approval, ApprovalList, CreatedKey, Identity, Key, KeyChange, KeyList, NewKey
 from lethegate.formats.admin import (
     MAX_ID_CHARACTERS,
     Detector,
@@ -241,6 +242,33 @@ class AdminClient:
 
     def count_decisions(self) -> DecisionCounts:
         return self._parse(DecisionCounts, self._send("GET", "decision-counts"))
+
+    def identify(self) -> Identity:
+        return self._parse(Identity, self._send("GET", "me"))
+
+    def list_keys(self) -> KeyList:
+        return self._parse(KeyList, self._send("GET", "keys"))
+
+    def create_key(self, new: NewKey) -> CreatedKey:
+        """Its `secret` cannot be read again."""
+        return self._parse(CreatedKey, self._send("POST", "keys", new))
+
+    def change_key(self, key_id: str, change: KeyChange) -> Key:
+        """Only the fields that were set change, and None clears one."""
+        return self._parse(Key, self._send("PATCH", _path(key_id, "keys"), change))
+
+    def revoke_key(self, key_id: str) -> Key:
+        return self._parse(Key, self._send("DELETE", _path(key_id, "keys")))
+
+    def list_approvals(self) -> ApprovalList:
+        return self._parse(ApprovalList, self._send("GET", "approvals"))
+
+    def approve(self, approval_id: str) -> Approval:
+        """Whoever asked for the change then makes the same call again."""
+        return self._parse(Approval, self._send("POST", f"{_path(approval_id, 'approvals')}/approve"))
+
+    def decline(self, approval_id: str) -> Approval:
+        return self._parse(Approval, self._send("POST", f"{_path(approval_id, 'approvals')}/decline"))
 
     def wait_for_swap(self, swap: Swap) -> Swap:
         """The swap once it is done or has failed."""

@@ -70,6 +70,10 @@ def _change(step: Step) -> str:
         case "policy_changed":
             callers = "all users" if after.all_callers else "some teams only"
             return f"Block set to apply to {callers}, and to {'mask mentions' if after.masks else 'refuse requests'}"
+        case "change_approved" | "change_declined":
+            asked = "to weaken or lift the block" if details["change"] == "unblock" else "to delete stored data"
+            outcome = "approved by a second person" if event.action == "change_approved" else "declined or withdrawn"
+            return f"A request by {details['requested_by']} {asked} was {outcome}"
         case "due_date_set":
             return f"Due date set: to be {details['goal']} by {details['date']}"
         case "checkpoint_added" if "erased" in details:

@@ -28,6 +28,11 @@ Action = (
         "policy_changed",  # all_callers, teams (how many), on_trigger, own_message, context_mentions
         "team_changed",  # team, context_mentions
         "traffic_replaced",
+        "key_created",  # key_id, name, role and its settings, as in the next two
+        "key_changed",
+        "key_revoked",
+        "change_approved",  # approval, change, requested_by, as in the next
+        "change_declined",
         "checkpoint_added",  # weights_sha256, method, audited, and erased if these weights are served
         "swap_requested",  # swap, previous, rollback, override (whether a reason was given)
         "override_used",  # swap, override, waived ("audit", or "exposure" of this subject)

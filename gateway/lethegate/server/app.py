@@ -1,4 +1,4 @@
-"""vLLM's own FastAPI app, with `GatedEngine` below its routes and `GateMiddleware` above them."""
+"""vLLM's own FastAPI app, with `GatedEngine` below its routes and two middlewares above them."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -9,6 +9,11 @@ from starlette.types import ASGIApp
 
 from lethegate.control.plane import ControlPlane
 from lethegate.server import access_log, routes
+from lethegate.server.access.control import AccessControl
+from lethegate.server.access.flags import without_vllm_keys
+from lethegate.server.access.limits import Limits
+from lethegate.server.access.metrics import AccessMetrics
+from lethegate.server.access.middleware import AccessMiddleware
 from lethegate.server.admin import admin_app
 from lethegate.server.chat.media import reject_media
 from lethegate.server.control_metrics import ControlMetrics
@@ -26,12 +31,15 @@ async def primary_app(args: Namespace, keys: dict[str, str], plane: ControlPlane
     metrics = Metrics(plane.engine_client, plane.registry, apis, None if prometheus.is_shared() else registry)
     registry.register(metrics)
     registry.register(ControlMetrics(plane))
-    control = LocalControl(plane, metrics, args.max_pending_requests)
+    access = AccessControl(args, keys, plane)
+    await access.start()
+    registry.register(AccessMetrics(access))
+    control = LocalControl(plane, access, metrics, args.max_pending_requests)
     app = await generation_app(args, plane.engine_client, control)
     for adapter in http_server.loaded_adapters(app):
         plane.adapters.add(adapter)
     prometheus.show(app, registry)
-    admin = admin_app(keys, plane, partial(chats.chat_tokens, app), has_sae=args.sae is not None)
+    admin = admin_app(access, plane, partial(chats.chat_tokens, app), has_sae=args.sae is not None)
     guard(args, app, control, lambda vllm_routes: OtherRoutes(vllm_routes, admin, plane))
     return app, control
 
@@ -39,11 +47,23 @@ async def primary_app(args: Namespace, keys: dict[str, str], plane: ControlPlane
 async def generation_app(args: Namespace, engine_client: EngineClient, control: RequestControl) -> FastAPI:
     """Not to be served before `guard` has been applied."""
     chats.attach_chats(engine_client.engine.renderer, check=None if args.allow_media else reject_media)
-    return await http_server.vllm_app(args, GatedEngine(engine_client, control, GateSettings.from_flags(args)))
+    engine = GatedEngine(engine_client, control, GateSettings.from_flags(args))
+    return await http_server.vllm_app(without_vllm_keys(args), engine)
 
 
-def guard(args: Namespace, app: FastAPI, control: RequestControl, others: Callable[[ASGIApp], ASGIApp]) -> None:
+def guard(
+    args: Namespace,
+    app: FastAPI,
+    control: RequestControl,
+    others: Callable[[ASGIApp], ASGIApp],
+    is_secondary: bool = False,
+) -> None:
     """`others` makes, from vLLM's routes, the app for requests that do not generate."""
     settings = GateSettings.from_flags(args)
     http_server.add_outermost_middleware(app, lambda inner: GateMiddleware(inner, others(inner), control, settings))
+    context = app.state.engine_client.model_config.max_model_len
+    limits = Limits(args.max_messages, args.max_choices, args.body_deadline, context, args.allow_media)
+    http_server.add_outermost_middleware(
+        app, lambda inner: AccessMiddleware(inner, control, limits, args.admin_port, is_secondary)
+    )
     access_log.redact_paths(args.root_path or "")

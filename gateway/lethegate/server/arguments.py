@@ -7,6 +7,7 @@ from pathlib import Path
 from lethegate.control.decisions.recorder import DEFAULT_RETENTION_DAYS
 from lethegate.detectors.scoring.calibration import DEFAULT_BUDGET, smallest_budget
 from lethegate.formats.state_dir import DATABASE_VARIABLE, default_state_dir
+from lethegate.server.access.flags import add_access_flags, check_access_flags
 from lethegate.server.cpu_defaults import CPU_DEFAULTS
 from lethegate.vllm_backend.config import UnsupportedOptionError
 from lethegate.vllm_backend.frontend import flags
@@ -26,6 +27,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     args.model = args.model_tag or args.model
     if not args.refusal.strip():
         parser.error("--refusal must not be blank")
+    if fault := check_access_flags(args):
+        parser.error(fault)
     if args.api_server_count is None:
         args.api_server_count = args.data_parallel_size
     flags.configure_process(args)
@@ -123,6 +126,7 @@ def _add_own_flags(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="Also send each decision record as a span to this OTLP/HTTP endpoint, which usually ends in /v1/traces.",
     )
+    add_access_flags(add, _within)
     add("--replica-name", help="What the history calls this replica. Default: its host name and port.")
 
 

@@ -21,6 +21,7 @@ class Failure:
     status: int
     message: str
     param: str | None = None
+    retry_after: int | None = None  # seconds, if not the usual for its status
 
 
 class NotAdmittedError(Exception):

@@ -5,6 +5,7 @@ import os
 # vLLM's own defaults on a CPU take most of the machine's memory, and minutes to compile.
 # A cache hit gives up whole blocks to replay one span, so its blocks of 128 would recompute four times what is needed.
 CPU_DEFAULTS = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2**30, "block_size": 32}
+CPU_DEFAULTS["max_running_per_key"] = 16  # every further prompt in a step makes that step longer for all
 
 
 def cpu_variables(eager: bool) -> dict[str, str]:

@@ -24,6 +24,7 @@ from lethegate.detectors.setup import ARIA_NEEDS_SAE, FitSetup, choose_tap
 from lethegate.formats.checkpoints import BASE
 from lethegate.formats.state_dir import DATABASE_VARIABLE
 from lethegate.server import app, arguments
+from lethegate.server.access.admin_port import AdminPort, bind_admin_port
 from lethegate.server.admin.keys import admin_keys
 from lethegate.server.cpu_defaults import cpu_variables
 from lethegate.server.processes.primary import Secondaries
@@ -61,6 +62,7 @@ async def _run(args: Namespace) -> None:
     checkpoint = _point_at_active_checkpoint(args, database, checkpoint_cache)
     with ExitStack() as stack:
         listener = stack.enter_context(closing(http_server.bind(args)))
+        admin_socket = stack.enter_context(bind_admin_port(args))
         secondaries = stack.enter_context(closing(Secondaries(args, listener)))
         config = engines.engine_config(args)
         fit_setup = _gate_config(args, config, checkpoint_cache.base.name)
@@ -93,14 +95,20 @@ async def _run(args: Namespace) -> None:
             engine_client.settings.layer,
             listener.address,
         )
-        await _serve_until_stopped(args, application, listener, control, secondaries)
+        await _serve_until_stopped(args, application, listener, admin_socket, control, secondaries)
 
 
 async def _serve_until_stopped(
-    args: Namespace, application: Any, listener: http_server.Listener, control: ControlPlane, secondaries: Secondaries
+    args: Namespace,
+    application: Any,
+    listener: http_server.Listener,
+    admin_socket: socket.socket | None,
+    control: ControlPlane,
+    secondaries: Secondaries,
 ) -> None:
     working = asyncio.create_task(control.run())
     http = await http_server.HttpServer.start(args, application, listener, index=0)
+    admin = AdminPort(admin_socket, application.state.server)
     await asyncio.wait([working, http.serving, http.signalled, secondaries.died], return_when=asyncio.FIRST_COMPLETED)
     dead = "An API server" if secondaries.died.done() else "vLLM's engine"
     asked_by = http.signalled.result() if http.signalled.done() else None
@@ -110,7 +118,7 @@ async def _serve_until_stopped(
     working.cancel()
     await asyncio.gather(working, return_exceptions=True)  # or it could renew the lease once more
     await control.fleet.leave()
-    await asyncio.gather(http.stop(), secondaries.stop())
+    await asyncio.gather(http.stop(), admin.stop(), secondaries.stop())
     await control.recorder.flush()
     if asked_by is None:
         died = ChildProcessError(f"{dead} died. The log above says why.")

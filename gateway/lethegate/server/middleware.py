@@ -1,24 +1,20 @@
-"""The outermost middleware: admits and counts each generation request, and sends every other where it belongs."""
+"""Inside `AccessMiddleware`: admits and counts each generation request, and sends every other where it belongs."""
 
-from fastapi import HTTPException
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lethegate.control.fleet.admission import CutShortError
 from lethegate.control.plane import ControlPlane
-from lethegate.formats.admin import MAX_BODY_BYTES
 from lethegate.server import routes
 from lethegate.server.call import Call, Failure, NotAdmittedError, current_call
 from lethegate.server.call_decisions import CallDecisions
 from lethegate.server.console import serve_console
-from lethegate.server.errors import RETRY_HEADERS, error_response
+from lethegate.server.errors import NOT_SERVED, RETRY_HEADERS, error_response
 from lethegate.server.refusals.api import Api
 from lethegate.server.request_control import RequestControl
 from lethegate.server.settings import GateSettings
 from lethegate.server.streaming.reply import ReplySender
-
-TOO_LARGE = f"The request body is larger than {MAX_BODY_BYTES // 2**20} MiB."
 
 
 class GateMiddleware:
@@ -28,8 +24,8 @@ class GateMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._vllm_app(scope, receive, send)
-        elif (api := routes.GENERATION.get(_path(scope))) and scope["method"] == "POST":
-            await self._generate(api, scope, _limited(scope, receive), send)
+        elif api := routes.generation_api(scope):
+            await self._generate(api, scope, receive, send)
         else:
             await self._others(scope, receive, send)
 
@@ -68,10 +64,10 @@ class OtherRoutes:
         self._vllm_app, self._admin, self._plane = vllm_app, admin, plane
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, receive, send = _path(scope), _limited(scope, receive), _with_retry_headers(send)
-        if path.startswith(f"{routes.ADMIN}/"):
+        path, send = routes.path_of(scope), _with_retry_headers(send)
+        if routes.is_admin(path) or path.startswith(routes.SIGN_IN):
             await self._admin(scope, receive, send)
-        elif path == routes.CONSOLE or path.startswith(f"{routes.CONSOLE}/"):
+        elif routes.is_console(path):
             await serve_console(path.removeprefix(routes.CONSOLE), scope, receive, send)
         elif path == routes.LIVE:
             await Response(status_code=503 if self._plane.engine_client.engine.errored else 200)(scope, receive, send)
@@ -80,11 +76,7 @@ class OtherRoutes:
         elif path in routes.HARMLESS or path in routes.GENERATION:  # the latter with a method other than POST
             await self._vllm_app(scope, receive, send)
         else:
-            await error_response(404, "Lethegate does not serve this route.")(scope, receive, send)
-
-
-def _path(scope: Scope) -> str:
-    return scope["path"].removeprefix(scope.get("root_path", ""))
+            await error_response(404, NOT_SERVED)(scope, receive, send)
 
 
 def _with_retry_headers(send: Send) -> Send:
@@ -102,18 +94,3 @@ def _outcome(call: Call, reply: ReplySender) -> str:
     if call.refusal:
         return "refused"
     return "answered" if reply.ended and call.finished else "disconnected"
-
-
-def _limited(scope: Scope, receive: Receive) -> Receive:
-    declared, received = int(Headers(scope=scope).get("content-length", 0)), 0
-
-    async def receive_within_limit() -> Message:
-        nonlocal received
-        if declared <= MAX_BODY_BYTES:
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received <= MAX_BODY_BYTES:
-                return message
-        raise HTTPException(413, TOO_LARGE)
-
-    return receive_within_limit

@@ -1,5 +1,7 @@
 """Every path that the server answers. Whatever else vLLM registers is off."""
 
+from starlette.types import Scope
+
 from lethegate.server.refusals.api import Api
 from lethegate.server.refusals.completions import ChatCompletions, Completions
 from lethegate.server.refusals.messages import Messages
@@ -11,13 +13,16 @@ GENERATION: dict[str, Api] = {
     "/v1/responses": Responses(),
     "/v1/messages": Messages(),
 }
+MODERATIONS = "/v1/moderations"
 LIVE = "/live"
 HEALTH = {"/health", "/ping"}
+PROBES = {LIVE, *HEALTH}
+METRICS = "/metrics"
 # These never run the model.
 HARMLESS = HEALTH | {
     "/v1/models",
     "/v1/messages/count_tokens",
-    "/metrics",
+    METRICS,
     "/version",
     "/load",
     "/tokenize",
@@ -25,6 +30,7 @@ HARMLESS = HEALTH | {
 }
 
 CONSOLE = "/console"
+SIGN_IN = f"{CONSOLE}/sign-in"
 ADMIN = "/admin/v1"
 DETECTORS = f"{ADMIN}/detectors"
 SCORE = f"{ADMIN}/score"
@@ -33,3 +39,20 @@ ADAPTERS = f"{ADMIN}/adapters"
 POLICY = f"{ADMIN}/policy"
 TAP = f"{ADMIN}/tap"
 TRAFFIC = f"{ADMIN}/traffic"
+UPLOADS = f"{ADMIN}/forget-sets"
+
+
+def path_of(scope: Scope) -> str:
+    return scope["path"].removeprefix(scope.get("root_path", ""))
+
+
+def generation_api(scope: Scope) -> Api | None:
+    return GENERATION.get(path_of(scope)) if scope["method"] == "POST" else None
+
+
+def is_admin(path: str) -> bool:
+    return path.startswith(f"{ADMIN}/")
+
+
+def is_console(path: str) -> bool:
+    return path == CONSOLE or path.startswith(f"{CONSOLE}/")

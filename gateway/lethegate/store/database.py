@@ -18,6 +18,7 @@ from lethegate.formats.detector_policy import DetectorPolicy
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.traffic import Traffic
+from lethegate.store.approvals import ApprovalStore
 from lethegate.store.checkpoints import CheckpointStore
 from lethegate.store.connection import Connection
 from lethegate.store.decisions import DecisionStore
@@ -44,6 +45,7 @@ class Database:
         self.connection = Connection(folder, url)
         self.history = HistoryStore(self.connection)
         self.due_dates = DueDateStore(self.connection)
+        self.approvals = ApprovalStore(self.connection)
         self.checkpoints = CheckpointStore(self.connection, erased_keys)
         self.swaps = SwapStore(self.connection)
         self.decisions = DecisionStore(self.connection)

@@ -73,6 +73,7 @@ class Subjects:
             if record:
                 await self._registry.purge(record.id, actor)
             await asyncio.to_thread(self._database.swaps.purge_reasons, actor)
+            await asyncio.to_thread(self._database.approvals.purge, key)
             await self._fleet.refresh()  # it holds the newest swap, with its reason
             await self._fleet.settle()
             remains = await asyncio.to_thread(self._database.scrub, key)

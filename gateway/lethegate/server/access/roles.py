@@ -6,7 +6,7 @@ from fastapi import Depends, HTTPException, Request, params
 from fastapi.routing import APIRoute
 
 from lethegate.formats.access import Role
-from lethegate.server.access.caller import current_caller
+from lethegate.server.access.caller import Caller, current_caller
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,12 @@ class RoleCheck:
     roles: tuple[Role, ...]
 
     async def __call__(self) -> None:
-        if (role := current_caller.get().role) not in self.roles:
-            raise HTTPException(403, f"This needs the role {' or '.join(self.roles)}, and yours is {role}.")
+        if not set((caller := current_caller.get()).roles) & set(self.roles):
+            raise HTTPException(403, wrong_role(caller, self.roles))
+
+
+def wrong_role(caller: Caller, needed: tuple[Role, ...]) -> str:
+    return f"This needs the role {' or '.join(needed)}, and yours is {' and '.join(caller.roles)}."
 
 
 def needs(*roles: Role) -> params.Depends:

@@ -1,20 +1,12 @@
-"""Admin keys. Each has a name, which the history records."""
+"""The admin keys that a server is started with. Each has a name, which the history records."""
 
 import os
 import re
-import secrets
 from pathlib import Path
 
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Receive, Scope, Send
-
 from lethegate.formats.state_dir import ADMIN_KEY_VARIABLE, NAMED_KEYS_VARIABLE
-from lethegate.server.access import Caller, current_caller
-from lethegate.server.errors import error_response
 from lethegate.store.folder import generated_key
 from lethegate.store.history import SERVER
-
-ACTOR = "lethegate.actor"  # in the scope of an admitted request
 
 
 def admin_keys(folder: Path, is_shared: bool) -> dict[str, str]:
@@ -32,17 +24,3 @@ def admin_keys(folder: Path, is_shared: bool) -> dict[str, str]:
     if not keys and is_shared:
         raise ValueError(f"Replicas must share their admin keys. Set {ADMIN_KEY_VARIABLE} or {NAMED_KEYS_VARIABLE}.")
     return keys or {"admin": generated_key(folder)}
-
-
-def behind_keys(app: ASGIApp, keys: dict[str, str]) -> ASGIApp:
-    async def check(scope: Scope, receive: Receive, send: Send) -> None:
-        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-        matches = [name for name, key in keys.items() if secrets.compare_digest(given.encode("latin-1"), key.encode())]
-        if scheme.lower() == "bearer" and matches:
-            current_caller.set(Caller(f"admin-{list(keys).index(matches[0]) + 1}", matches[0], "admin"))
-            return await app({**scope, ACTOR: matches[0]}, receive, send)
-        response = error_response(401, "The admin API needs the admin key as a bearer token.")
-        response.headers["WWW-Authenticate"] = "Bearer"
-        await response(scope, receive, send)
-
-    return check

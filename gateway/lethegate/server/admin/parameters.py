@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends
 from fastapi.exceptions import RequestValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from lethegate.formats.admin import MAX_ID_CHARACTERS
-from lethegate.server.admin.keys import ACTOR
+from lethegate.server.access import current_caller
 
 
 class _Anything(PathConvertor):
@@ -28,8 +28,8 @@ def check_id(id: str, place: tuple[str, ...]) -> None:
         raise RequestValidationError([{"loc": place, "msg": rule}])
 
 
-async def _actor(request: Request) -> str:
-    return request.scope[ACTOR]
+async def _actor() -> str:
+    return current_caller.get().name
 
 
 Id = Annotated[str, Depends(checked_id)]

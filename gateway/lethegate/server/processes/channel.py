@@ -5,11 +5,14 @@ A connection's first message says what it is for. Its end means that the other s
 
 import asyncio
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from lethegate.control.policy.rules import Terms
+from lethegate.formats.access import Role
 from lethegate.formats.decisions import Decision
+from lethegate.server.access.caller import Caller, Demand
 from lethegate.server.call import Call
 
 _LENGTH_BYTES = 8
@@ -36,11 +39,24 @@ class Finished:
     api: str
     outcome: str
     call: Call
+    caller: Caller
+    demand: Demand
+
+
+@dataclass(frozen=True)
+class Enter:
+    """Answered with a `Caller` or a `Failure`."""
+
+    secrets: Sequence[str]
+    roles: tuple[Role, ...]
 
 
 @dataclass(frozen=True)
 class Admit:
     """Answered with a `Failure`, or with `Admitted` and later perhaps `CutShort`. Closed when the request ends."""
+
+    caller: Caller
+    demand: Demand
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Message
 
 from lethegate.control.fleet.admission import CutShortError
 from lethegate.control.policy.rules import Policy, Terms
+from lethegate.server.access.caller import current_caller, current_demand
 from lethegate.server.call import NotAdmittedError
 from lethegate.server.processes import secondary
 from lethegate.server.processes.channel import (
@@ -26,6 +27,7 @@ from lethegate.server.processes.channel import (
     CheckAdapter,
     CutShort,
     Enforce,
+    Enter,
     Finished,
     Forward,
     Join,
@@ -109,7 +111,13 @@ class Secondaries:
             match await channel.receive():
                 case Join():
                     await self._follow(channel)
-                case Admit():
+                case Enter(secrets, roles):
+                    try:
+                        channel.send(await self._control.enter(secrets, roles))
+                    except NotAdmittedError as error:
+                        channel.send(error.failure)
+                case Admit() as request:
+                    _act_for(request)
                     await self._hold_admission(channel)
                 case CheckAdapter(adapter):
                     await self._check_adapter(channel, adapter)
@@ -122,6 +130,7 @@ class Secondaries:
         self._joined.append(channel)
         while message := await channel.receive():
             if isinstance(message, Finished):
+                _act_for(message)
                 self._control.count(message.api, message.outcome, message.call)
             else:
                 self._confirmations.put_nowait(message)
@@ -179,3 +188,8 @@ class Secondaries:
         asyncio.get_running_loop().remove_reader(process.sentinel)
         with suppress(asyncio.InvalidStateError):
             self.died.set_result(None)
+
+
+def _act_for(request: Admit | Finished) -> None:
+    current_caller.set(request.caller)
+    current_demand.set(request.demand)

@@ -4,8 +4,8 @@ import asyncio
 import signal
 import time
 from argparse import Namespace
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +15,10 @@ from starlette.types import Receive, Scope, Send
 from lethegate.control.fleet.admission import Admission
 from lethegate.control.fleet.membership import CUT_OFF, STOPPING
 from lethegate.control.policy.rules import Terms
+from lethegate.formats.access import Role
 from lethegate.formats.decisions import Decision
 from lethegate.server import app
+from lethegate.server.access.caller import Caller, current_caller, current_demand
 from lethegate.server.call import Call, Failure, NotAdmittedError
 from lethegate.server.errors import error_response
 from lethegate.server.processes.channel import (
@@ -26,6 +28,7 @@ from lethegate.server.processes.channel import (
     CheckAdapter,
     Enforce,
     Enforced,
+    Enter,
     Finished,
     Forward,
     Join,
@@ -52,7 +55,7 @@ async def _serve(args: Namespace, access: engines.EngineAccess, listener: http_s
         engine_client = EngineClient(engine, client_index=access.index, client_count=access.count)
         control = RemoteControl(path, engine_client)
         application = await app.generation_app(args, engine_client, control)
-        app.guard(args, application, control, lambda vllm_routes: control.forward)
+        app.guard(args, application, control, lambda vllm_routes: control.forward, is_secondary=True)
         following = await control.join()
         http = await http_server.HttpServer.start(args, application, listener, access.index)
         await asyncio.wait([following, http.serving], return_when=asyncio.FIRST_COMPLETED)
@@ -72,10 +75,18 @@ class RemoteControl:
         self._apply(await self._primary.receive())
         return asyncio.create_task(self._follow())
 
+    async def enter(self, secrets: Sequence[str], roles: tuple[Role, ...]) -> Caller:
+        answer = None
+        with suppress(OSError), closing(await self._open(Enter(secrets, roles))) as channel:
+            answer = await channel.receive()
+        if not isinstance(answer, Caller):
+            raise NotAdmittedError(answer or Failure(503, STOPPING))
+        return answer
+
     @asynccontextmanager
     async def admit(self) -> AsyncIterator[dict[str, str]]:
         try:
-            channel = await self._open(Admit())
+            channel = await self._open(Admit(current_caller.get(), current_demand.get()))
         except OSError:
             raise NotAdmittedError(Failure(503, STOPPING)) from None
         with closing(channel):
@@ -100,7 +111,9 @@ class RemoteControl:
             return bool(await channel.receive())
 
     def count(self, api: str, outcome: str, call: Call) -> None:
-        self._primary.send(Finished(api, outcome, replace(call, readers=set())))
+        self._primary.send(
+            Finished(api, outcome, replace(call, readers=set()), current_caller.get(), current_demand.get())
+        )
 
     async def forward(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

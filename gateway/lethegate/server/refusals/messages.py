@@ -3,6 +3,14 @@
 from lethegate.server.call import Failure
 from lethegate.server.refusals.api import Api, Json, Refusal
 
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+
 
 class Messages(Api):
     name = "messages"
@@ -36,7 +44,7 @@ class Messages(Api):
         ]
 
     def error_body(self, failure: Failure) -> Json:
-        kind = "api_error" if failure.status >= 500 else "invalid_request_error"
+        kind = "api_error" if failure.status >= 500 else _ERROR_TYPES.get(failure.status, "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": failure.message}}
 
 

@@ -6,8 +6,8 @@ from collections.abc import Awaitable
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Send
 
-from lethegate.server.call import Call
-from lethegate.server.errors import RETRY_HEADERS
+from lethegate.server.call import Call, Failure
+from lethegate.server.errors import failure_headers
 from lethegate.server.refusals.api import Api, Refusal, parse_frames
 from lethegate.server.refusals.completions import ends_a_refused_choice
 from lethegate.server.settings import GateSettings
@@ -102,6 +102,7 @@ class ReplySender:
             for header, count in left_out.items():
                 if count and not self._settings.discreet:
                     self.headers[header] = str(count)
-            MutableHeaders(scope=self._start).update(self.headers | RETRY_HEADERS.get(self._start["status"], {}))
+            failure = self._call.failure or Failure(self._start["status"], "")
+            MutableHeaders(scope=self._start).update(self.headers | failure_headers(failure))
             await self._send(self._start)
         await self._send({"type": "http.response.body", "body": b"".join(frames), "more_body": more})

@@ -44,6 +44,10 @@ export async function adminFile(path) {
   return (await send(`admin/v1/${path}`, { method: "GET", headers }, FILE_SECONDS)).blob();
 }
 
+export async function signInCall(method, path, body) {
+  return (await send(`console/sign-in${path}`, { method, body: JSON.stringify(body) })).json();
+}
+
 export const metricsText = async () => (await send("metrics", { method: "GET" })).text();
 
 async function send(url, options, seconds = READ_SECONDS) {

@@ -1,5 +1,6 @@
 """What a company needs. Each feature has a step of its own in `format_4_steps`."""
 
+from lethegate.store.migrations.format_4_steps.access import upgrade_access
 from lethegate.store.migrations.format_4_steps.decisions import upgrade_decisions
 from lethegate.store.migrations.format_4_steps.due_dates import upgrade_due_dates
 from lethegate.store.migrations.format_4_steps.policies import upgrade_policies
@@ -11,6 +12,7 @@ down_revision = "3"
 
 def upgrade() -> None:
     upgrade_signed_history()
+    upgrade_access()
     upgrade_due_dates()
     upgrade_decisions()
     upgrade_policies()

@@ -1,0 +1,65 @@
+"""The keys that this replica accepts: those it was started with, and a copy of the stored ones."""
+
+import asyncio
+import hashlib
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from lethegate.control.policy.rules import Policy
+from lethegate.formats.access import KEY_PREFIX, Key
+from lethegate.server.access.caller import Caller
+from lethegate.store.folder import StateError
+from lethegate.store.keys import KeyStore, has_expired
+
+
+def new_secret() -> str:
+    return KEY_PREFIX + secrets.token_urlsafe(32)
+
+
+def hashed(secret: str) -> str:
+    """A stored secret has 256 random bits, so a salt or a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode(errors="surrogateescape")).hexdigest()
+
+
+class Keyring:
+    def __init__(self, store: KeyStore, admin_keys: Mapping[str, str], inference_keys: Sequence[str]) -> None:
+        self.store = store
+        self._configured = {
+            hashed(key): Caller(f"admin-key-{number}", name, "admin")
+            for number, (name, key) in enumerate(admin_keys.items(), 1)
+        } | {
+            hashed(key): Caller(f"api-key-{number}", f"api-key-{number}", "caller")
+            for number, key in enumerate(inference_keys, 1)
+        }
+        self._stored: dict[str, Key] = {}
+        self._version = -1
+        self.caller_keys = len(inference_keys)  # how many can generate
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def configured(self, secret: str) -> Caller | None:
+        return self._configured.get(hashed(secret))
+
+    def stored(self, secret: str) -> Caller | None:
+        if (key := self._stored.get(hashed(secret))) is None or has_expired(key):
+            return None
+        return Caller(key.id, key.name, key.role, key.team, key.exempt, key.may_probe, key.requests_per_minute)
+
+    def names_of(self, *roles: str) -> set[str]:
+        active = [key for key in self._stored.values() if not has_expired(key)]
+        return {one.name for one in (*self._configured.values(), *active) if one.role in roles}
+
+    async def follow(self, policy: Policy) -> None:
+        """One of the registry's enforcers, so a replica acknowledges no policy before it has read its keys."""
+        if policy.version > self._version:
+            await self._load(policy.version)
+        elif policy.version < self._version:  # a restored backup, or a failed swap, which must need no database
+            with suppress(StateError):
+                await self._load(policy.version)
+
+    async def _load(self, version: int) -> None:
+        self._stored, self._version = await asyncio.to_thread(self.store.unrevoked), version
+        active = [key for key in self._stored.values() if key.status == "active"]
+        self.caller_keys = sum(one.role == "caller" for one in (*self._configured.values(), *active))

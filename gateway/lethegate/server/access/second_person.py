@@ -1,0 +1,182 @@
+"""Under --second-person, a call that could lift a block, delete or override runs only once someone else approves it.
+
+The first call leaves a request. After the approval, the same person makes the same call again.
+"""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from fastapi import HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+
+from lethegate.control.policy.checks import RejectedError
+from lethegate.control.policy.registry import Registry
+from lethegate.formats.access import Change
+from lethegate.formats.forget_set import ForgetSet
+from lethegate.server.access.caller import Caller, current_caller
+from lethegate.server.access.oidc import NAME_PREFIX
+from lethegate.server.access.roles import RoleCheck, stated_roles
+from lethegate.server.routes import ADMIN
+from lethegate.store.approvals import ApprovalRecord, ApprovalStore, AskedChange
+from lethegate.store.records import DetectorRecord
+
+# Routes that change nothing or only add protection, by their function's name. Any route that is neither here nor in
+# `_concern` always needs an approval, unless it is a GET.
+ONE_PERSON = {
+    *("score", "suggest_facts", "read_tap", "read_forget_set", "read_subjects"),
+    *("add_examples", "add_checkpoint", "add_note", "revoke_key", "approve", "decline"),
+    *("set_due_date", "clear_due_date", "put_team", "reset_team"),
+}
+_DETAIL_CHARACTERS = 2_000
+_KEPT_IF_LEFT_OUT = ("false_refusals", "struck_forms", "allowed_phrases")
+
+
+class _Concern(NamedTuple):
+    change: Change
+    detail: str
+    records: Sequence[DetectorRecord] = ()
+
+
+def is_requester(caller: Caller, approval: ApprovalRecord) -> bool:
+    """A second key under the same name is the same person."""
+    names = {name.removeprefix(NAME_PREFIX).casefold() for name in (caller.name, approval.requested_by)}
+    return caller.key_id == approval.requester_key or len(names) == 1
+
+
+class SecondPerson:
+    def __init__(self, registry: Registry, approvals: ApprovalStore) -> None:
+        self._registry, self._approvals = registry, approvals
+
+    async def check(self, request: Request) -> AsyncIterator[None]:
+        """A dependency of every admin route."""
+        if (asked := await self._asked(request)) is None:
+            yield
+            return
+        approval = await asyncio.to_thread(self._approvals.use_or_request, asked)
+        if approval.status != "used":
+            raise HTTPException(
+                403,
+                f"This needs a second person, so nothing has changed. Ask an approver to approve request "
+                f"{approval.id}, and then do the same again.",
+                {"Lethegate-Approval": approval.id},
+            )
+        try:
+            yield
+        except (RejectedError, RequestValidationError):
+            await asyncio.to_thread(self._approvals.give_back, approval.id, asked)
+            raise
+
+    async def _asked(self, request: Request) -> AskedChange | None:
+        route, caller = request.scope["route"], current_caller.get()
+        if request.method == "GET" or route.name in ONE_PERSON:
+            return None
+        await RoleCheck(stated_roles(route) or ("admin",))()  # the route's own check comes later
+        body = await request.json() if route.body_field and await request.body() else None
+        parsed, errors = route.body_field.validate(body, loc=("body",)) if body is not None else (None, None)
+        if errors:
+            raise RequestValidationError(errors)
+        await self._registry.catch_up()
+        target = request.path_params.get("id", "")
+        if (concern := await asyncio.to_thread(self._concern, route.name, target, body or {}, parsed)) is None:
+            return None
+        name = f"{request.method} {route.path_format.removeprefix(ADMIN)}"
+        # With each detector's version, so that an approval lapses when what it was given for has changed.
+        versions = sorted((record.key, record.newest.number) for record in concern.records)
+        call = json.dumps([name, request.path_params, request.url.query, body, versions], sort_keys=True)
+        return AskedChange(
+            concern.change,
+            name,
+            [key for key, _ in versions],
+            _clipped(concern.detail),
+            hashlib.sha256(call.encode()).hexdigest(),
+            caller.name,
+            caller.key_id,
+        )
+
+    def _concern(self, route: str, target: str, body: Any, parsed: Any) -> _Concern | None:
+        """Why a second person is needed, in words for them."""
+        records = self._registry.records
+        record = records.get(target) or next((one for one in records.values() if one.key == target), None)
+        own = [record] if record else []
+        match route:
+            case "put_detector":
+                return self._replacement({target: parsed}) if parsed else None
+            case "import_detectors":
+                return self._replacement(parsed.detectors) if parsed else None
+            case "set_mode" | "change_names":
+                asked = {
+                    name: value for name, value in body.items() if value != [] and name not in ("restore", "disallow")
+                }
+                if record and _blocks(record) and asked not in ({}, {"mode": "block"}):
+                    return _Concern("unblock", f"Change {record.id}: {_shown(asked)}", own)
+            case "change_policy":
+                if (
+                    record
+                    and parsed
+                    and _blocks(record)
+                    and parsed.applied_to(record.policy).is_weaker_than(record.policy)
+                ):
+                    return _Concern("unblock", f"Change {record.id}: {_shown(body)}", own)
+            case "report_false_refusal":
+                return _Concern("unblock", f"Stop refusing this text: {_shown(body)}")
+            case "put_traffic":
+                size = len(parsed.requests) if parsed else 0
+                return _Concern("unblock", f"Set every threshold on a new sample of {size:,} requests.")
+            case "delete_traffic":
+                return _Concern("delete", "Delete the traffic sample, which moves every threshold.")
+            case "delete_detector":
+                return _Concern("delete", f"Delete {record.id}.", own) if record else None
+            case "purge":
+                is_real = parsed and parsed.confirm and (record or self._registry.database.history.knows(target))
+                return _Concern("delete", f"Purge the examples of {target}.", own) if is_real else None
+            case "activate_checkpoint" | "roll_back":
+                swap = f"Activate {target}" if target else "Roll back"
+                if parsed and parsed.override:
+                    return _Concern("override", f"{swap}, for this reason: {parsed.override}")
+            case "create_key" | "change_key":  # or one person could make a second, or an exemption
+                return _Concern("key", f"{f'Change key {target}' if target else 'Create a key'}: {_shown(body)}")
+            case _:
+                return _Concern("other", f"{target} {_shown(body)}".strip(), own)
+        return None
+
+    def _replacement(self, forget_sets: Mapping[str, ForgetSet]) -> _Concern | None:
+        details, records = [], []
+        for detector_id, new in forget_sets.items():
+            if (record := self._registry.records.get(detector_id)) and _blocks(record):
+                stored = self._registry.database.forget_sets(record.key).values()
+                losses = [loss for old in stored for loss in _losses(old, new)]
+                losses += ["replaces heads whose examples were purged"] * record.purged
+                if losses:
+                    details.append(f"Replace {detector_id}: {'; '.join(dict.fromkeys(losses))}.")
+                    records.append(record)
+        return _Concern("unblock", " ".join(details), records) if records else None
+
+
+def _blocks(record: DetectorRecord) -> bool:
+    return any(version.mode != "shadow" for version in record.versions)
+
+
+def _losses(old: ForgetSet, new: ForgetSet) -> list[str]:
+    """Every difference but more names and more examples to refuse."""
+    losses = [f"drops the name {name!r}" for name in old.names if name not in new.names]
+    if dropped := set(old.forget) - set(new.forget):
+        losses.append(f"drops {len(dropped):,} of its examples")
+    for field in sorted(ForgetSet.model_fields.keys() - {"names", "forget", "confirm_common_names"}):
+        before, after = getattr(old, field), getattr(new, field)
+        is_kept = (after is None or not (before or after)) and field in _KEPT_IF_LEFT_OUT
+        if after != before and not is_kept and (field, after) != ("mode", "block"):
+            losses.append(f"sets {field} to {_shown(after)}")
+    return losses
+
+
+def _shown(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=dict)
+
+
+def _clipped(detail: str) -> str:
+    rest = len(detail) - _DETAIL_CHARACTERS
+    text = detail if rest <= 0 else f"{detail[:_DETAIL_CHARACTERS]} ({rest:,} more characters are not shown)"
+    return text.replace("\0", "\\u0000")  # which PostgreSQL cannot store
