@@ -160,7 +160,7 @@ async def a_waiver_stays_with_its_caller(engine, reference):
     """An exempt key and another team share batches and the prefix cache with a caller to whom the head applies."""
     sales, support, legal = Audience("sales"), Audience("support"), Audience("sales", exempt=True)
     await engine.client.install([])
-    text = LONG[:40]  # the head fires in its first block, which vLLM caches
+    text = LONG[:70]  # the head fires in the first block, which a cache hit on clean text would skip
     said, _ = await engine.say(text, 3)
     rule = replace(reference.rule_needing(text, 4, 5), teams=["sales"])
     await engine.client.install([rule])

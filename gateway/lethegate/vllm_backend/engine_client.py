@@ -151,8 +151,8 @@ class EngineClient:
         return last
 
     def _read_outputs(self, process: Callable[..., Any], outputs: list[Any], *args: Any, **kwargs: Any) -> Any:
-        if outputs and outputs[-1].request_id == STATS_ID:
-            stats = SchedulerStats(**outputs[-1].kv_transfer_params)
+        if outputs and outputs[0].request_id == STATS_ID:
+            stats = SchedulerStats(**outputs[0].kv_transfer_params)
             for number, detectors in stats.shadows:
                 if listener := self.shadow_listeners.get(number):
                     listener(detectors)

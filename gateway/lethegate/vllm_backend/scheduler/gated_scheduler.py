@@ -17,7 +17,7 @@ from lethegate.vllm_backend import patches
 from lethegate.vllm_backend.gated_output import GatedOutput
 from lethegate.vllm_backend.messages import STATS_ID, RequestTag, Stop, TapSettings, Trace, Verdict
 from lethegate.vllm_backend.scheduler.clean_hits import limit_cache_hits
-from lethegate.vllm_backend.scheduler.held_outputs import HeldOutputs, append_output
+from lethegate.vllm_backend.scheduler.held_outputs import HeldOutputs, append_output, prepend_output
 from lethegate.vllm_backend.scheduler.parent_watch import exit_with_parent
 from lethegate.vllm_backend.scheduler.stats import StatsCollector
 
@@ -81,10 +81,12 @@ class GatedScheduler(Scheduler):
                 if output.finished and (trace := self._traces.pop(output.request_id, None)):
                     trace.attach(output)
         notices += self._stop(in_drafts)
-        for client, stats in self._stats.take().items():  # last, where the engine's client looks for them
-            notices.append((client, EngineCoreOutput(STATS_ID, [], kv_transfer_params=vars(stats))))
         for client, notice in notices:
             append_output(bundles.setdefault(client, EngineCoreOutputs()), notice)
+        # First, since vLLM hands a large bundle on in parts, and an exemption is recorded before its token leaves.
+        for client, stats in self._stats.take().items():
+            report = EngineCoreOutput(STATS_ID, [], kv_transfer_params=vars(stats))
+            prepend_output(bundles.setdefault(client, EngineCoreOutputs()), report)
 
         self._prefilling.update(request.req_id for request in scheduler_output.scheduled_new_reqs)
         self._prefilling = {request_id for request_id in self._prefilling if self._mark_prompt(request_id)}

@@ -47,6 +47,13 @@ def append_output(bundle: Any, output: Any) -> None:
         packed.cu_num_generated_tokens.append(len(packed.logprobs))
 
 
+def prepend_output(bundle: Any, output: Any) -> None:
+    """The same, before all others."""
+    bundle.outputs.insert(0, output)
+    if packed := getattr(bundle, "packed_logprobs", None):
+        packed.cu_num_generated_tokens.insert(0, 0)
+
+
 def _packed(parts: list[Any]) -> Any:
     """Steps differ in how many candidates they list. A request reads only as many as it asked for."""
     present = [part for part in parts if part is not None]
