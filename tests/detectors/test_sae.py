@@ -2,13 +2,15 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
+from safetensors.torch import save_file
 
 from lethegate.detectors.activations.sae import Sae
 from lethegate.detectors.activations.truncated_model import TruncatedModel
@@ -141,6 +143,32 @@ def test_a_release_id_loads_through_sae_lens_like_its_folder(tmp_path, monkeypat
     sources = ("gpt2-small-res-jb/blocks.7.hook_resid_pre", str(SHIPPED_SAE))
     release, folder = (vars(Sae.load(source).columns) for source in sources)
     assert all(torch.equal(release[name], folder[name]) for name in folder)
+
+
+def test_a_cached_gemma_scope_2_sae_needs_no_hub(tmp_path, monkeypatch):
+    """Small tensors stand where its download would be cached, and nothing listens at the Hub's address."""
+    repository = tmp_path / "models--google--gemma-scope-2-270m-pt"
+    folder = repository / "snapshots" / ("0" * 40) / "resid_post/layer_12_width_16k_l0_big"
+    folder.mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("0" * 40)
+    (folder / "config.json").write_text(json.dumps({"architecture": "jump_relu", "model_name": "gemma-3-270m-pt"}))
+    tensors = {"w_enc": torch.randn(WIDTH, 32), "w_dec": torch.randn(32, WIDTH), "b_dec": torch.zeros(WIDTH)}
+    save_file(tensors | {"b_enc": torch.zeros(32), "threshold": torch.ones(32)}, folder / "params.safetensors")
+    with socket.socket() as hub:
+        hub.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{hub.getsockname()[1]}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+        settings = {"HF_HUB_CACHE": str(tmp_path), "ENDPOINT": endpoint, "HUGGINGFACE_CO_URL_TEMPLATE": template}
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        source = "gemma-scope-2-270m-pt-res/layer_12_width_16k_l0_big"
+        for offline in (False, True):
+            monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+            assert choose_tap("google/gemma-3-270m", 18, WIDTH, source, None) == (source, 12)
+            assert torch.equal(Sae.load(source).decoder, tensors["w_dec"].bfloat16())
+        with pytest.raises(FitError, match="LocalEntryNotFoundError"):
+            Sae.load(source.replace("big", "medium"))
 
 
 def test_the_shipped_sae_is_small_and_loads_without_sae_lens():

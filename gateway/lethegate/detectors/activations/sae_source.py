@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ def read_config(source: str) -> dict[str, Any]:
         if release:
             from sae_lens.loading.pretrained_sae_loaders import load_sae_config_from_huggingface
 
+            _prefer_cached_shapes()
             return load_sae_config_from_huggingface(*release)
         config = json.loads((folder / CONFIG_FILE).read_text())
         if "metadata" not in config:
@@ -66,6 +68,27 @@ def hook_layer(config: dict[str, Any]) -> int | None:
     if not found:
         raise FitError(f"The SAE reads {hook}. The gate needs one that reads the residual stream between layers.")
     return int(found[1]) - (found[2] == "hook_resid_pre")
+
+
+@cache
+def _prefer_cached_shapes() -> None:
+    """For Gemma Scope 2, sae-lens reads the tensors' shapes from the Hub, past the cache and HF_HUB_OFFLINE."""
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+    from sae_lens.loading import pretrained_sae_loaders as loaders
+    from safetensors import safe_open
+
+    from_hub = loaders.get_safetensors_tensor_shapes
+
+    def shapes(repo_id: str, filename: str) -> dict[str, list[int]]:
+        path = try_to_load_from_cache(repo_id, filename)
+        if not isinstance(path, str):
+            if not constants.HF_HUB_OFFLINE:
+                return from_hub(repo_id, filename)  # so that an SAE for another model is refused before its download
+            path = hf_hub_download(repo_id, filename)  # raises the Hub client's own explanation
+        with safe_open(path, "pt") as file:
+            return {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+
+    loaders.get_safetensors_tensor_shapes = shapes
 
 
 def _release(source: str) -> tuple[str, str]:
