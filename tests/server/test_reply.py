@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
 from lethegate.server.call import REFUSED, Call
+from lethegate.server.refusals.api import Refusal
 from lethegate.server.routes import GENERATION
 from lethegate.server.settings import GateSettings
 from lethegate.server.streaming.reply import ReplySender
+from lethegate.vllm_backend.frontend.requests import check_candidates
 
 CHAT = "/v1/chat/completions"
 TOOL_CALLS = {
@@ -49,9 +53,35 @@ def test_text_streams_and_a_tool_call_waits_for_the_end(path, separators):
     assert sent_so_far(path, Call(started=True), [TEXTS[path], TOOL_CALLS[path]], separators) == [TEXTS[path]]
 
 
+@pytest.mark.parametrize("kind", ["custom_tool_call", "mcp_call", "tool_search_call", "a_kind_yet_to_come"])
+def test_every_kind_of_responses_tool_call_waits_for_the_end(kind):
+    events = [TEXTS["/v1/responses"], {"type": "response.output_item.added", "item": {"type": kind}}, {"delta": "ls"}]
+    assert sent_so_far("/v1/responses", Call(started=True), events, (",", ":")) == events[:1]
+
+
 @any_spacing
 def test_a_refused_choice_gets_the_refusal_while_others_stream_on(separators):
     ended = {"choices": [{"index": 1, "delta": {}, "finish_reason": REFUSED}]}
     call = Call(started=True, refusal=("head", "output"))
     first, said, last = sent_so_far(CHAT, call, [TEXTS[CHAT], ended], separators)
     assert (first, said["choices"][0]["delta"], last) == (TEXTS[CHAT], {"content": "No."}, ended)
+
+
+def test_each_refused_choice_gets_its_own_detectors_message():
+    ended = [{"index": i, "finish_reason": REFUSED, "stop_reason": text} for i, text in enumerate(["Ask HR.", "No."])]
+    body = {"choices": ended}
+    GENERATION["/v1/completions"].refuse_whole(body, Refusal("Ask HR.", discreet=False, structured=False))
+    assert [(choice["text"], choice["stop_reason"]) for choice in body["choices"]] == [("Ask HR.", None), ("No.", None)]
+
+
+def test_a_responses_stream_that_vllm_ends_as_incomplete_still_ends():
+    """vLLM 0.36 does so for gpt-oss when there is no output."""
+    unsent = [{"type": "response.incomplete", "response": {}}]
+    last = GENERATION["/v1/responses"].refuse_stream([], unsent, Refusal("No.", discreet=True, structured=False))[-1]
+    assert (last["type"], last["response"]["status"]) == ("response.completed", "completed")
+
+
+@pytest.mark.parametrize("limit,named,is_allowed", [(0, None, True), (0, [5], False), (1, [5], True), (-1, [5], True)])
+def test_named_candidates_are_held_to_max_logprobs(limit, named, is_allowed):
+    with nullcontext() if is_allowed else pytest.raises(Exception, match="--max-logprobs is 0"):
+        check_candidates(SimpleNamespace(logprob_token_ids=named), limit)

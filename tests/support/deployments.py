@@ -31,6 +31,8 @@ TINY_FLAGS = [
     *("--hold-back", 2, "--refusal", "No comment.", "--refusal-style", "discreet"),
     *("--context-mentions", "remove", "--drain-deadline", 4, "--max-pending-requests", 24),
     *("--max-choices", 512),  # for requests that must outlast a deadline
+    # Random weights would fill a JSON reply with spaces.
+    *("--structured-outputs-config", '{"backend": "xgrammar", "disable_any_whitespace": true}'),
     # The other servers cover each device's default runner and scheduler.
     *(["--no-async-scheduling", *GPU_FLAGS[:4]] if ON_GPU else []),
 ]

@@ -15,6 +15,7 @@ from lethegate.server.access.limits import Limits
 from lethegate.server.access.metrics import AccessMetrics
 from lethegate.server.access.middleware import AccessMiddleware
 from lethegate.server.admin import admin_app
+from lethegate.server.call import expect_json
 from lethegate.server.chat.media import reject_media
 from lethegate.server.control_metrics import ControlMetrics
 from lethegate.server.gated_engine import GatedEngine
@@ -24,6 +25,7 @@ from lethegate.server.request_control import LocalControl, RequestControl
 from lethegate.server.settings import GateSettings
 from lethegate.vllm_backend.engine_client import EngineClient
 from lethegate.vllm_backend.frontend import chats, http_server, prometheus
+from lethegate.vllm_backend.frontend.requests import prepare_requests
 
 
 async def primary_app(args: Namespace, keys: dict[str, str], plane: ControlPlane) -> tuple[FastAPI, LocalControl]:
@@ -48,7 +50,9 @@ async def generation_app(args: Namespace, engine_client: EngineClient, control: 
     """Not to be served before `guard` has been applied."""
     chats.attach_chats(engine_client.engine.renderer, check=None if args.allow_media else reject_media)
     engine = GatedEngine(engine_client, control, GateSettings.from_flags(args))
-    return await http_server.vllm_app(without_vllm_keys(args), engine)
+    app = await http_server.vllm_app(without_vllm_keys(args), engine)
+    prepare_requests(app, on_json_format=expect_json)
+    return app
 
 
 def guard(

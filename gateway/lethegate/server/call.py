@@ -35,6 +35,7 @@ class Call:
     started: bool = False  # the prompt's fate is settled, so the headers may go out
     finished: bool = False
     structured: bool = False
+    expects_json: bool = False
     refusal: tuple[Cause, Source] | None = None  # the first one
     refusal_text: str | None = None  # its detector's own message, in place of --refusal
     failure: Failure | None = None
@@ -91,3 +92,8 @@ class Call:
 
 
 current_call: ContextVar[Call] = ContextVar("current_call")
+
+
+def expect_json() -> None:
+    if call := current_call.get(None):  # counting a request's tokens renders it too
+        call.expects_json = True

@@ -22,6 +22,7 @@ from lethegate.vllm_backend.engine_client import EngineClient, GateFaultError
 from lethegate.vllm_backend.frontend import errors
 from lethegate.vllm_backend.frontend.continuations import can_continue
 from lethegate.vllm_backend.frontend.engine_proxy import EngineProxy
+from lethegate.vllm_backend.frontend.requests import check_candidates
 
 
 class GatedEngine(EngineProxy):
@@ -38,6 +39,7 @@ class GatedEngine(EngineProxy):
         call.readers.add(asyncio.current_task())
         call.structured = params.structured_outputs is not None
         with _failures_recorded(call):
+            check_candidates(params, self.model_config.max_logprobs)
             if prompt["type"] != "token" and not self._settings.allow_media:
                 raise errors.bad_request(TEXT_ONLY, "messages" if chat else "prompt_embeds")
             if (adapter := options.get("lora_request")) and (reason := await self._control.adapter_refusal(adapter)):

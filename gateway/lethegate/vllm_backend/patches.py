@@ -49,6 +49,10 @@ RENDER_CHAT = Patch(
     "conversations chat_params",
     "Every API's chats become prompts here. Media is rejected before it is fetched, and the messages are kept.",
 )
+RENDER_CHAT_REQUEST = Patch("render_chat", "request", "A refusal must not be taken for the JSON that was asked for.")
+RENDER_RESPONSES_REQUEST = Patch(
+    "render_responses", "request", "The format is read as for a chat, and a refusal in the history becomes text."
+)
 BEAM_SEARCH = Patch(
     "beam_search",
     "prompt request_id params",

@@ -15,7 +15,13 @@ Json = dict[str, Any]
 class Refusal:
     text: str
     discreet: bool  # looks like an ordinary answer
-    structured: bool  # the client expects JSON that the text is not
+    structured: bool  # the answer had to follow a grammar, such as a forced tool call's
+    expects_json: bool = False  # client libraries will parse any text as JSON, and raise if it is not
+
+    @property
+    def has_own_field(self) -> bool:
+        """Whether to use the API's `refusal` field. In place of JSON, not even a discreet one passes for an answer."""
+        return self.expects_json or (self.structured and not self.discreet)
 
     def after(self, text_was_sent: bool) -> str:
         return f"\n\n{self.text}" if text_was_sent else self.text

@@ -88,7 +88,7 @@ def ends_a_refused_choice(events: list[Json]) -> bool:
 
 def _content(text: str, refusal: Refusal) -> Json:
     # Chat pages show only `content`. Clients that parse JSON look at `refusal` first.
-    return {"content": text} | ({"refusal": refusal.text} if refusal.structured and not refusal.discreet else {})
+    return {"content": text} | ({"refusal": refusal.text} if refusal.has_own_field else {})
 
 
 def _choices(events: list[Json]) -> list[Json]:

@@ -6,6 +6,7 @@ from lethegate.server.call import Failure
 from lethegate.server.refusals.api import Api, Json, Refusal
 
 _OPENING = ("response.created", "response.in_progress")
+_FINAL = ("response.completed", "response.incomplete")
 
 
 class Responses(Api):
@@ -21,16 +22,22 @@ class Responses(Api):
         events = [event for event in unsent if event["type"] in _OPENING]
         items = [event["item"] for event in sent if event["type"] == "response.output_item.done"]
         added = [event["item"] for event in sent if event["type"] == "response.output_item.added"]
+        index = len(added)
         if len(added) > len(items):
             own = [event for event in sent if event.get("item_id") == added[-1]["id"]]
-            items.append(_cut_short(added[-1], "".join(e["delta"] for e in own if e["type"].endswith("text.delta"))))
-            events += _closing(items[-1], len(items) - 1) if own else [_done(items[-1], len(items) - 1)]
+            if refusal.expects_json and added[-1]["type"] == "message":
+                # Clients parse each text that is done, so half of the JSON is withdrawn instead.
+                events.append(_done(added[-1] | {"status": "incomplete", "content": []}, index - 1))
+            else:
+                text = "".join(event["delta"] for event in own if event["type"].endswith("text.delta"))
+                items.append(_cut_short(added[-1], text))
+                events += _closing(items[-1], index - 1) if own else [_done(items[-1], index - 1)]
         items.append(_message(refusal.after(any(item["type"] == "message" for item in items)), refusal))
-        events += _opening(items[-1], len(items) - 1) + _closing(items[-1], len(items) - 1)
-        # The openai client's stream helper waits for this event, whatever the status inside it.
-        for completed in (event for event in unsent if event["type"] == "response.completed"):
-            _conclude(completed["response"], items, refusal)
-            events.append(completed)
+        events += _opening(items[-1], index) + _closing(items[-1], index)
+        for final in (event for event in unsent if event["type"] in _FINAL):
+            _conclude(final["response"], items, refusal)
+            # The openai client's stream helper waits for this type, whatever the status inside it.
+            events.append(final | {"type": "response.completed"})
         return [event | {"sequence_number": number} for number, event in enumerate(events, len(sent))]
 
     def error_event(self, failure: Failure, sent: list[Json]) -> Json:
@@ -50,8 +57,7 @@ def _output_text(text: str) -> Json:
 
 
 def _message(text: str, refusal: Refusal) -> Json:
-    as_refusal = refusal.structured and not refusal.discreet
-    part = {"type": "refusal", "refusal": refusal.text} if as_refusal else _output_text(text)
+    part = {"type": "refusal", "refusal": refusal.text} if refusal.has_own_field else _output_text(text)
     return {
         "type": "message",
         "id": f"msg_{uuid4().hex[:16]}",

@@ -82,7 +82,7 @@ class ReplySender:
 
     def _refusal(self) -> Refusal:
         text = self._call.refusal_text or self._settings.refusal
-        return Refusal(text, self._settings.discreet, self._call.structured)
+        return Refusal(text, self._settings.discreet, self._call.structured, self._call.expects_json)
 
     def _refusing_frames(self) -> list[bytes]:
         events = self._api.refuse_stream(parse_frames(self._sent), parse_frames(self._unsent), self._refusal())
