@@ -3,7 +3,7 @@ FROM vllm/vllm-openai:v0.36.0
 # The base image has vLLM and its PyTorch, so neither the "cpu" nor the "gpu" extra is needed. It also has a newer
 # NCCL than PyTorch pins, which pip would downgrade; uv reads the image's override.
 COPY . /tmp/lethegate
-RUN uv pip install --system --no-cache /tmp/lethegate && rm -r /tmp/lethegate
+RUN uv pip install --system --no-cache "/tmp/lethegate[stores]" && rm -r /tmp/lethegate
 # A new volume takes its owner from the folder that it covers.
 RUN useradd --uid 10001 --user-group --create-home lethegate \
     && install -d -o 10001 -g 10001 -m 700 /var/lib/lethegate /checkpoints /home/lethegate/.cache

@@ -20,7 +20,7 @@ def locked(*names):
     return dict(line.split("==") for line in lines if not line.startswith("#"))
 
 
-@pytest.mark.parametrize("extras", [["cpu"], ["cpu", "test"], ["gpu"]])
+@pytest.mark.parametrize("extras", [["cpu"], ["cpu", "test"], ["gpu"], ["gpu", "stores"]])
 def test_the_lock_files_satisfy_the_project(extras):
     project, versions = PROJECT["project"], locked(*extras)
     wanted = project["dependencies"] + [text for extra in extras for text in project["optional-dependencies"][extra]]

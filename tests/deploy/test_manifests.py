@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from lethegate.cli.main import build_parser
 from lethegate.server import arguments
@@ -17,6 +18,7 @@ from tests.test_deploy import locked
 CHART = "deploy/helm/lethegate"
 FLEET = {"replicas": 2, "postgresql": True, "gpus": 2, "serviceMonitor": {"enabled": True}, "drainSeconds": 90}
 PASSWORDS = {"VLLM_API_KEY": "for clients", "GRAFANA_PASSWORD": "for Grafana"}
+WORKLOADS = ("StatefulSet", "Job")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
@@ -44,6 +46,11 @@ def test_the_image_has_the_pinned_vllm_and_passes_flags_on_as_they_are(tmp_path)
     assert served_by_the_image(json.loads(instruction("CMD")), tmp_path).host == "0.0.0.0"
     args = served_by_the_image(["my model", "--refusal", "$HOME; *", "--host", "::1"], tmp_path)
     assert (args.model, args.refusal, args.host) == ("my model", "$HOME; *", "::1")
+
+
+def test_the_image_has_the_libraries_for_object_stores():
+    (extra,) = re.findall(r"pip install .*/lethegate\[(\w+)\]", instruction("RUN"))
+    assert {Requirement(text).name for text in PROJECT["optional-dependencies"][extra]} == {"s3fs", "gcsfs"}
 
 
 @pytest.fixture(scope="module")
@@ -136,9 +143,22 @@ def test_a_fleet_is_served_probed_and_scraped(helm):
 
 def test_one_replica_needs_no_database_and_no_operator(helm):
     made = objects(helm("template", "lg", CHART, gpus=0, checkpoints={"existingClaim": "mine"}))
-    assert {kind for kind, _ in made} == {"StatefulSet", "Service"}
+    assert {kind for kind, _ in made} == {"StatefulSet", "Service", "ServiceAccount"}
     assert "LETHEGATE_DATABASE" not in secrets(made["StatefulSet", "lg"])
     assert "limits" not in container(made["StatefulSet", "lg"])["resources"]
+
+
+def test_pods_run_as_a_service_account_that_a_cloud_can_know(helm):
+    def accounts(job=None, **account):
+        made = objects(helm("template", "lg", CHART, serviceAccount=account, job={"args": ["erase"]} | (job or {})))
+        pods = {kind: item["spec"]["template"]["spec"] for (kind, _), item in made.items() if kind in WORKLOADS}
+        created = {name: a["metadata"]["annotations"] for (kind, name), a in made.items() if kind == "ServiceAccount"}
+        return created, [pods[kind]["serviceAccountName"] for kind in WORKLOADS]
+
+    role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/reader"}
+    assert accounts(annotations=role) == ({"lg": role}, ["lg", "lg"])
+    assert accounts({"serviceAccountName": "writer"}, create=False, name="reader") == ({}, ["reader", "writer"])
+    assert accounts(create=False) == ({}, ["default", "default"])
 
 
 @pytest.mark.parametrize(

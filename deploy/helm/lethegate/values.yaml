@@ -45,6 +45,14 @@ checkpoints:
   accessMode: ReadWriteMany
   size: 200Gi
 
+# The pods' identity, which a cloud can grant access to a bucket. Add --checkpoint-store=s3://BUCKET/PREFIX to `args`.
+serviceAccount:
+  create: true
+  # Default: the release's name, or the namespace's own account if none is created.
+  name: ""
+  # Such as eks.amazonaws.com/role-arn or iam.gke.io/gcp-service-account.
+  annotations: {}
+
 serviceMonitor:
   enabled: false
   interval: 15s
@@ -58,6 +66,8 @@ job:
   gpus: 1
   resources:
     requests: { cpu: 4, memory: 32Gi }
+  # An existing account that may write to the bucket, which the servers' should only read. Default: theirs.
+  serviceAccountName: ""
   deadlineSeconds: 86400
   # Its log is deleted with it.
   keepSeconds: 86400

@@ -1,13 +1,28 @@
 """Copies a checkpoint out of a store, which is a folder or an fsspec URL."""
 
 import shutil
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import fsspec
+
+_FOLDER_MARKERS = ("/", "_$folder$")  # the second is Hadoop's
+_INSTALL = 'The extra "stores" brings the libraries for s3:// and gs://'
 
 
 class StoreError(ValueError):
     """The message never quotes the source, whose name may be a person's."""
+
+
+def list_files(url: str) -> tuple[fsspec.AbstractFileSystem, str, list[str]]:
+    """The store, the folder's path in it, and the paths of the files that are below that now.
+
+    Object stores have no folders. Consoles and copying tools make an empty object for each, and those are left out.
+    """
+    system, root = fsspec.url_to_fs(url)
+    system.invalidate_cache()  # fsspec would keep a listing for as long as the server runs
+    names = system.find(root)
+    folders = {root, *(str(parent) for name in names for parent in PurePosixPath(name).parents)}
+    return system, root, [name for name in names if name not in folders and not name.endswith(_FOLDER_MARKERS)]
 
 
 def download(source: str, folder: Path) -> Path:
@@ -15,8 +30,8 @@ def download(source: str, folder: Path) -> Path:
     if "://" not in source:
         return shutil.copytree(source, folder, symlinks=True, copy_function=shutil.copyfile)
     try:
-        system, root = fsspec.url_to_fs(source)
-        for name in system.find(root):
+        system, root, names = list_files(source)
+        for name in names:
             target = folder / name.removeprefix(root).lstrip("/")
             if not target.resolve().is_relative_to(folder):
                 raise StoreError("The store lists a file outside the checkpoint's folder.")
@@ -25,6 +40,6 @@ def download(source: str, folder: Path) -> Path:
     except (StoreError, OSError):
         raise
     except Exception as error:  # each store's library has its own, and may quote the folder
-        cause = error if isinstance(error, ImportError) else type(error).__name__
+        cause = f"{error}. {_INSTALL}" if isinstance(error, ImportError) else type(error).__name__
         raise StoreError(f"The store cannot be read: {cause}.") from None
     return folder

@@ -9,6 +9,10 @@ app.kubernetes.io/component: {{ last . }}
 {{ .Values.checkpoints.existingClaim | default (printf "%s-checkpoints" .Release.Name) | quote }}
 {{- end }}
 
+{{- define "lethegate.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (ternary .Release.Name "default" .Values.serviceAccount.create) }}
+{{- end }}
+
 {{/* Arguments as text. Kubernetes would replace $(NAME) in one by that variable, which may be a key. */}}
 {{- define "lethegate.words" -}}
 {{- range . }}
@@ -25,6 +29,7 @@ app.kubernetes.io/component: {{ last . }}
 
 {{/* What the pods of servers and Jobs share. */}}
 {{- define "lethegate.pod" -}}
+# No pod calls the Kubernetes API. A cloud's workload identity does not need this token.
 automountServiceAccountToken: false
 # A Service named vllm would set VLLM_PORT, which vLLM reads.
 enableServiceLinks: false

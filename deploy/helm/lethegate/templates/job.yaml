@@ -16,6 +16,7 @@ spec:
       labels: {{- include "lethegate.labels" (list . "job") | nindent 8 }}
     spec:
       {{- include "lethegate.pod" . | nindent 6 }}
+      serviceAccountName: {{ .Values.job.serviceAccountName | default (include "lethegate.serviceAccount" .) | quote }}
       restartPolicy: Never
       containers:
         - name: lethegate

@@ -17,6 +17,7 @@ spec:
       labels: {{- include "lethegate.labels" (list . "server") | nindent 8 }}
     spec:
       {{- include "lethegate.pod" . | nindent 6 }}
+      serviceAccountName: {{ include "lethegate.serviceAccount" . | quote }}
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 30 }}
       containers:
         - name: lethegate

@@ -6,7 +6,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import torch
 from blake3 import blake3
 from huggingface_hub import constants, hf_hub_download
@@ -15,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 
 from lethegate.detectors.errors import FitError
 from lethegate.detectors.setup import FitSetup
+from lethegate.formats.stores import list_files
 
 INDEX_FILE = "model.safetensors.index.json"
 
@@ -114,8 +114,8 @@ def _file_digest(path: Path, version: object) -> str:
 def _object_versions(url: str) -> dict[str, str]:
     """A store gives each object a new key when it is overwritten."""
     try:
-        system, root = fsspec.url_to_fs(url)
-        names = [name for name in system.find(root) if name.endswith((".safetensors", *_OTHER_WEIGHTS))]
+        system, root, files = list_files(url)
+        names = [name for name in files if name.endswith((".safetensors", *_OTHER_WEIGHTS))]
         versions = {name.removeprefix(root): system.ukey(name) for name in names}
     except (OSError, ImportError, ValueError) as error:
         cause = error if isinstance(error, ImportError) else type(error).__name__  # a URL may hold a credential
