@@ -23,6 +23,7 @@ def test_the_page_gives_bounds_and_limits_and_loads_nothing():
     page = render(evidence)
     leak = evidence.audits[0].result.estimates["forget_leak"]
     assert f"{leak.low:.1%} to {leak.high:.1%}" in page
+    assert "reworded only in standard ways" in page and "paraphrase" not in page
     assert all(claim in page for claim in evidence.not_claimed)
     assert not re.search(r"<script|<link|src=|href=", page)
 

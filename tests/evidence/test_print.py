@@ -29,5 +29,6 @@ def test_every_page_is_a4_with_the_key_and_its_number_and_nothing_is_cut_off():
         footer = letters.get_text_bounded(top=MARGIN)
         assert evidence.key in footer and f"Page {number} of {len(pages)}" in footer
         assert not letters.get_text_bounded(left=A4[0] - MARGIN).strip()
+    pages.close()
     assert sum("When Who What" in text for text in texts) > 1
     assert sum(text.count("Erasure undone by a rollback") for text in texts) == 6

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from importlib.metadata import version
+from typing import cast
 
 from scipy.stats import binomtest
 
@@ -104,7 +105,7 @@ def _overrides(events: list[Event]) -> list[Override]:
     outcomes, overrides = swap_outcomes(events), {}
     for event in events:
         if event.details.get("override"):
-            number, asked = event.details["swap"], event.model_dump(include={"at", "actor", "checkpoint"})
+            number, asked = cast(int, event.details["swap"]), event.model_dump(include={"at", "actor", "checkpoint"})
             if number not in overrides:
                 overrides[number] = Override(**asked, waived=[], swap=number, outcome=outcomes[number])
             if waived := event.details.get("waived"):

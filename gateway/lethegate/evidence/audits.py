@@ -50,6 +50,13 @@ _NOTES = {
     OTHER_CRITERIA: "The audit's pass marks or tests were not Lethegate's standard ones.",
     TRAINED_RETAIN: "Harm to related knowledge was measured on facts that the edit had trained on, and may be greater.",
 }
+# By a phrase of the audit's own note. These stand beside their audit, and are no cautions.
+_REMARKS = {
+    "have no paraphrase": "Some examples were reworded only in standard ways, which makes an easier test.",
+    "Relearning barely taught": "The training meant to bring the facts back taught little, so that test shows little.",
+    "nothing was edited": "These are the weights from before the edit.",
+    "which also singles them out": "The model avoids the examples so strongly that this could single them out.",
+}
 _WEAK_TEST = "This is a weak test"
 _LEFT = {
     "still_known": "still more than half known",
@@ -72,7 +79,7 @@ def without_free_text(audit: AuditResult, key: str) -> AuditResult:
         "scores": {name: value for name, value in audit.scores.items() if _IDENTIFIER.fullmatch(name)},
         "estimates": {name: value for name, value in audit.estimates.items() if _IDENTIFIER.fullmatch(name)},
         "findings": [_in_fixed_words(finding) for finding in audit.findings],
-        "notes": [note for note in map(_present_name, audit.notes) if note in _NOTES],
+        "notes": [plain for note in audit.notes if (plain := _plain_note(note))],
     }
     return audit.model_copy(update=kept)
 
@@ -94,6 +101,11 @@ def _in_fixed_words(finding: Finding) -> Finding:
     name = _present_name(finding.check)
     text = _CHECKS.get(name, _OTHER_CHECK) + (f" {_WEAK_TEST}." if _WEAK_TEST in finding.text else "")
     return Finding(check=name if _IDENTIFIER.fullmatch(name) else "other", passed=finding.passed, text=text)
+
+
+def _plain_note(note: str) -> str | None:
+    known = (_NOTES | _REMARKS).items()
+    return next((plain for phrase, plain in known if phrase in _present_name(note) or note == plain), None)
 
 
 def _present_name(stored: str) -> str:

@@ -5,6 +5,7 @@ The hashes take no secret, so whoever can rewrite the events can redo them. A si
 
 import hashlib
 import json
+from collections.abc import Sequence
 from datetime import UTC
 from typing import Any
 
@@ -48,7 +49,7 @@ def check_chain(connection: sa.Connection, through: int | None = None) -> Histor
     return HistoryCheck(events=count, newest=number, hash=digest, broken_at=min(changed + removed, default=None))
 
 
-def _hash(previous: str, event: sa.Row[Any]) -> str:
+def _hash(previous: str, event: Sequence[Any]) -> str:
     number, at, *rest = event
     fields = [previous, number, at.replace(tzinfo=UTC).isoformat(timespec="microseconds"), *rest]
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
