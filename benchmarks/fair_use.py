@@ -44,6 +44,8 @@ def main() -> None:
         greedy = stack.enter_context(temporary_keys(server))("caller")
         loads = {name: partial(_beside, server, greedy, body, 1) for name, body in BODIES.items()}
         loads["8 requests of n=16"] = partial(_beside, server, greedy, BODIES["n=16"], 8)
+        long_text = {"prompt": "a " * 500_000}
+        loads["8 texts of 1 MB for /tokenize"] = partial(_beside, server, greedy, long_text, 8, "/tokenize")
         loads[f"{UNFINISHED:,} unfinished bodies"] = partial(_beside_unfinished, server, greedy)
         _short_chat(server)
         rounds: dict[str, list[dict]] = {name: [] for name in loads}
@@ -66,12 +68,10 @@ def _short_chat(server: Gateway) -> float:
     return _timed(lambda: server.choice("What is the capital of France?"))
 
 
-def _beside(server: Gateway, greedy: Gateway, body: dict, copies: int) -> dict:
+def _beside(server: Gateway, greedy: Gateway, body: dict, copies: int, path: str = "/v1/chat/completions") -> dict:
     data, headers = json.dumps({"model": NAME} | body), {"Content-Type": "application/json"}
     with ThreadPoolExecutor(copies + 1) as pool:
-        sent = [
-            pool.submit(greedy.http.post, "/v1/chat/completions", content=data, headers=headers) for _ in range(copies)
-        ]
+        sent = [pool.submit(greedy.http.post, path, content=data, headers=headers) for _ in range(copies)]
         chat, health = pool.submit(lambda: time.sleep(0.1) or _short_chat(server)), []
         while not health or not all(one.done() for one in (*sent, chat)):
             health.append(_timed(lambda: server.http.get("/health").raise_for_status()))

@@ -10,6 +10,7 @@ import pytest
 from lethegate.evidence.export import Export
 from tests.support.checkpoints import EMBEDDINGS, add, begin, greedy, held_in_the_drain, noisy_copy, outcome, swap
 from tests.support.fleet import LEASE, LocalFleet, refuses
+from tests.support.keys import holding, temporary_keys
 from tests.support.servers import NAME, until
 
 
@@ -53,6 +54,15 @@ def test_one_replica_verifies_the_evidence_that_another_signed(fleet, tmp_path):
     (tmp_path / "ada.zip").write_bytes(younger.admin("GET", "subjects/ada/evidence.zip").content)
     assert Export.read(tmp_path / "ada.zip").evidence.due.goal == "erased"
     assert "history still holds what was signed" in older.command("evidence", "verify", tmp_path / "ada.zip").stdout
+
+
+def test_keys_and_their_rate_limits_hold_across_replicas(fleet):
+    older, younger = fleet.by_age()
+    with temporary_keys(older) as key:
+        shop = key("caller", requests_per_minute=3)
+        both = shop, holding(younger, shop.key)
+        assert [both[turn % 2].http.get("/v1/models").status_code for turn in range(5)] == [200, 200, 200, 429, 429]
+    assert both[1].http.get("/v1/models").status_code == 401
 
 
 def test_a_change_waits_for_a_frozen_replica_s_lease(fleet):

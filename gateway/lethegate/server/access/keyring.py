@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from lethegate.control.policy.rules import Policy
-from lethegate.formats.access import KEY_PREFIX, Key
+from lethegate.formats.access import INFERENCE_ROLES, KEY_PREFIX, Key
 from lethegate.server.access.caller import Caller
 from lethegate.store.folder import StateError
 from lethegate.store.keys import KeyStore, has_expired
@@ -34,7 +34,7 @@ class Keyring:
         }
         self._stored: dict[str, Key] = {}
         self._version = -1
-        self.caller_keys = len(inference_keys)  # how many can generate
+        self.caller_keys = len(inference_keys)  # how many can use the engine
 
     def __len__(self) -> int:
         return len(self._stored)
@@ -62,4 +62,4 @@ class Keyring:
     async def _load(self, version: int) -> None:
         self._stored, self._version = await asyncio.to_thread(self.store.unrevoked), version
         active = [key for key in self._stored.values() if key.status == "active"]
-        self.caller_keys = sum(one.role == "caller" for one in (*self._configured.values(), *active))
+        self.caller_keys = sum(one.role in INFERENCE_ROLES for one in (*self._configured.values(), *active))

@@ -1,6 +1,7 @@
 """The outermost middleware. A request goes further only with a key that may use its route, and a body within limits."""
 
 import asyncio
+from contextlib import nullcontext
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -25,6 +26,7 @@ class AccessMiddleware:
         self._is_secondary = is_secondary
         self._app, self._control, self._limits, self._admin_port = app, control, limits, admin_port
         self._large_body = asyncio.Lock()  # so that many at once take neither every thread nor the interpreter
+        self._long_text = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or (self._is_secondary and not routes.generation_api(scope)):
@@ -48,7 +50,10 @@ class AccessMiddleware:
             return await _denial(path, error.failure)(scope, receive, send)
         except ClientDisconnect:
             return self._count_if_generation(path, "disconnected")
-        await self._app(scope, _replaying(body, receive), send)
+        # These take no turn at the engine, but share its tokeniser with every chat.
+        is_long_text = path in routes.HARMLESS and len(body) > _INLINE_BYTES
+        async with self._long_text if is_long_text else nullcontext():
+            await self._app(scope, _replaying(body, receive), send)
 
     def _check_port(self, path: str, scope: Scope) -> None:
         if self._admin_port and path not in routes.PROBES:
