@@ -155,7 +155,7 @@ def test_more_protection_and_bad_input_need_no_second_person(company):
         root.detector("DELETE", "nobody"),
         company.staff(company.sign_in("vera")).detector("DELETE", "bruno"),
     ]
-    assert [reply.status_code for reply in replies] == [202, 202, 202, 202, 200, 400, 400, 404, 403]
+    assert [reply.status_code for reply in replies] == [202, 202, 202, 200, 200, 400, 400, 404, 403]
     assert root.admin("GET", "approvals").json() == before
 
 

@@ -65,7 +65,7 @@ class OtherRoutes:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, send = routes.path_of(scope), _with_retry_headers(send)
-        if routes.is_admin(path) or path.startswith(routes.SIGN_IN):
+        if routes.is_admin(path) or f"{path}/".startswith(f"{routes.SIGN_IN}/"):
             await self._admin(scope, receive, send)
         elif routes.is_console(path):
             await serve_console(path.removeprefix(routes.CONSOLE), scope, receive, send)
