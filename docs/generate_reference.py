@@ -203,7 +203,7 @@ def metrics() -> Iterator[str]:
     ]
     server.fleet.checkpoint = ""
     collector = Metrics(server, server, [api.name for api in GENERATION.values()], prometheus)
-    server.probing.by_key.return_value = {"": 1}
+    server.probing.by_key.return_value = {}
     prometheus.register(AccessMetrics(server))
     rows = []
     for family in [*prometheus.collect(), *collector.collect(), *ControlMetrics(server).collect()]:

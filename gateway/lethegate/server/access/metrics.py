@@ -21,7 +21,7 @@ class AccessMetrics(Collector):
         for reason in get_args(Reason):
             turned_away.add_metric([reason], self._access.turned_away[reason])
         probing = GaugeMetricFamily("lethegate_probing_callers", _PROBING, labels=["key"])
-        for key_id, callers in self._access.probing.by_key().items():
+        for key_id, callers in ({"": 0} | self._access.probing.by_key()).items():  # so that the series always exists
             probing.add_metric([key_id], callers)
         yield from (turned_away, probing)
         yield CounterMetricFamily("lethegate_slowed_requests", "Requests delayed for probing.", self._access.slowed)
