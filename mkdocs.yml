@@ -29,6 +29,9 @@ nav:
       - how-to/serve.md
       - how-to/block.md
       - how-to/teams.md
+
+      - how-to/check-other-models.md
+      - how-to/decisions.md
       - how-to/erase.md
       - how-to/evidence.md
       - how-to/edit.md

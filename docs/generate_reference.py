@@ -130,6 +130,7 @@ def routes() -> Iterator[str]:
 
     yield "# Routes"
     yield f"These routes generate text, and pass the gate: {code(served.GENERATION)}."
+    yield f"`{served.MODERATIONS}` [checks other models' traffic](../how-to/check-other-models.md)."
     yield f"These never run the model: {code(sorted({*served.HARMLESS, served.LIVE, served.CONSOLE}))}."
     yield "Every other route of vLLM answers 404."
     yield "## Admin routes"
@@ -195,6 +196,7 @@ def metrics() -> Iterator[str]:
     from lethegate.server.access.metrics import AccessMetrics
     from lethegate.server.control_metrics import ControlMetrics
     from lethegate.server.metrics import Metrics
+    from lethegate.server.moderations import CheckMetrics
     from lethegate.server.routes import GENERATION
 
     server, prometheus = MagicMock(), CollectorRegistry()  # only names and labels are read, and no value
@@ -205,6 +207,7 @@ def metrics() -> Iterator[str]:
     collector = Metrics(server, server, [api.name for api in GENERATION.values()], prometheus)
     server.probing.by_key.return_value = {}
     prometheus.register(AccessMetrics(server))
+    CheckMetrics(prometheus)
     rows = []
     for family in [*prometheus.collect(), *collector.collect(), *ControlMetrics(server).collect()]:
         labels: dict[str, dict[str, None]] = {}

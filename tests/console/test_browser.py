@@ -1,5 +1,7 @@
 """The console in real Chromium, against a real server."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -302,3 +304,24 @@ def test_setting_a_due_date_and_downloading_the_evidence(page, tiny):
         press(page, "Evidence: case-17")
     evidence = Export.read(download.value.path()).evidence
     assert (evidence.key, evidence.due.met) == (key, False)
+
+
+def test_support_finds_why_a_request_was_refused(page, tiny):
+    tiny.detector("PUT", MARKUP, {"names": ["Ada Brightwater"]}).raise_for_status()
+    expect(page.locator("#detector-list")).to_contain_text("José")
+    reply, section = tiny.chat("Who is Ada Brightwater?"), page.locator("#decisions")
+    for request_id, answer in (
+        (MARKUP, "No record has this request id"),
+        (f" {reply.json()['id']} ", "Refused: the prompt held a listed name."),
+    ):
+        section.get_by_label("Request id").fill(request_id)
+        press(section, "Look up")
+        expect(section).to_contain_text(answer)
+    expect(section.get_by_role("row").last).to_contain_text(MARKUP)
+    with page.expect_download() as download:
+        press(section, "Export as JSON Lines")
+    assert json.loads(download.value.path().read_text())["request_id"] == reply.headers["Request-Id"]
+    section.get_by_text("Counts for each detector").click()
+    expect(
+        page.locator("#decision-counts").get_by_role("row").filter(has_text="José").get_by_role("cell")
+    ).to_have_text([MARKUP, *"100000"])

@@ -88,7 +88,8 @@ def test_without_the_database_replicas_enforce_until_their_leases_lapse(fleet):
         unstreamed = pool.submit(younger.post, "/v1/completions", **endless)
         until(lambda: younger.metric("vllm:num_requests_waiting") > endless["n"], 30)
         fleet.database.kill()
-        assert refuses(older, "Ada Brightwater")
+        refused = older.chat("Who is Ada Brightwater?").json()
+        assert refused["choices"][0]["message"]["content"] == "No comment."
         assert older.detector("DELETE", "ada").status_code == 503
         assert '"code": 503' in stream.read().decode()[-400:] and unstreamed.result().status_code == 503
     until(lambda: older.health() == 503, 3 * LEASE)
@@ -96,6 +97,7 @@ def test_without_the_database_replicas_enforce_until_their_leases_lapse(fleet):
     assert older.metric("lethegate_policy_lag_seconds") >= LEASE
     fleet.database.start()
     assert all(refuses(server.wait(), "Ada Brightwater") for server in (older, younger))
+    assert until(lambda: younger.decisions(request_id=refused["id"]), 60)[0]["outcome"] == "refused"
     younger.choice("Hello")  # it would queue behind whatever those two had left running
     assert younger.metric("vllm:request_success_total", finished_reason="length") < endless["n"] / 2
 

@@ -13,6 +13,7 @@ import pytest
 from tests.support.checkpoints import add, begin, greedy, noisy_copy, outcome
 from tests.support.deployments import TINY_FLAGS
 from tests.support.forks import cpu_forks
+from tests.support.keys import temporary_keys
 from tests.support.models import save_random_model, tokenizer
 from tests.support.servers import API_KEY, NAME, Gateway, until
 from tests.support.subject import saying
@@ -109,6 +110,19 @@ def test_a_change_is_not_acknowledged_until_the_secondary_enforces_it(server, pr
     until(lambda: secondary.metric("lethegate_refusals_total", cause="term") == 2, 10)
     secondary.detector("DELETE", "ada")
     assert completion(secondary, "Who is Ada Brightwater?").json()["choices"][0]["text"] != REFUSAL
+
+
+def test_the_secondary_checks_texts_and_its_refusals_are_recorded(primary, secondary):
+    secondary.detector("PUT", "ada", {"names": ["Ada Brightwater"]}).raise_for_status()
+    with temporary_keys(primary) as new_key:
+        headers = {"Authorization": f"Bearer {new_key('checker').key}"}
+        checked = secondary.http.post("/v1/moderations", json={"input": ["Hello", "Ada Brightwater"]}, headers=headers)
+    assert [result["flagged"] for result in checked.json()["results"]] == [False, True]
+    for reply, expected in ((checked, "flagged"), (completion(secondary, "Ada Brightwater"), "refused")):
+        (record,) = until(lambda reply=reply: secondary.decisions(request_id=reply.json()["id"]), 30)
+        assert record["outcome"] == expected
+    assert secondary.admin("GET", "decisions/export", params={"request_id": record["request_id"]}).json() == record
+    secondary.detector("DELETE", "ada")
 
 
 def test_a_name_registered_in_the_middle_of_its_stream(primary, secondary):

@@ -1,29 +1,26 @@
 """Decision records on their way from a request into SQLite and PostgreSQL."""
 
 import asyncio
-import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta, timezone
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from threading import Thread
 
 import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from lethegate.control.decisions import recorder as recorder_module
 from lethegate.control.decisions.recorder import Recorder
-from lethegate.formats.decisions import DecisionFilter
+from lethegate.control.decisions.spans import sending_spans
+from lethegate.formats.decisions import Decision, DecisionFilter
 from lethegate.server.access import Caller
 from lethegate.server.call_decisions import CHECKPOINT_HEADER, POLICY_HEADER, CallDecisions
 from lethegate.store.database import Database
 
 MIRA, TOPIC = "a" * 12, "b" * 12
 LEGAL = Caller("key-1", "Ann in legal", "caller", "legal", exempt=True)
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database(request, tmp_path):
-    if request.param == "sqlite":
-        return Database(tmp_path)
-    return Database(tmp_path, request.getfixturevalue("postgres").new_database(f"test{secrets.token_hex(4)}"))
 
 
 def call(outcome="refused", detector=MIRA, api="chat", **fields):
@@ -124,3 +121,32 @@ def test_an_exemption_is_pending_until_it_is_on_disk(database):
 
     assert asyncio.run(decisions.store_exemptions(meanwhile_another))
     assert {one.detector for one in found(database, outcome="exempt")} == {MIRA, TOPIC}
+
+
+def test_the_first_format_of_an_export_opens():
+    (line,) = Path(__file__).with_name("decisions-format-1.jsonl").read_text().splitlines()
+    decision = Decision.model_validate_json(line)
+    assert (decision.outcome, decision.margin, decision.model_dump_json()) == ("refused", 1.5, line)
+
+
+def test_each_stored_record_reaches_a_collector_once_as_a_span(tmp_path):
+    received = []
+
+    class Collector(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
+            received.extend(request.resource_spans[0].scope_spans[0].spans)
+            self.send_response(200)
+            self.end_headers()
+
+    recorder, one = Recorder(Database(tmp_path).decisions), record(traceparent="00-not-a-trace-01")
+    with HTTPServer(("127.0.0.1", 0), Collector) as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        with sending_spans(recorder, f"http://127.0.0.1:{server.server_port}/v1/traces"):
+            for _ in range(2):
+                asyncio.run(recorder.record_now([one]))
+        server.shutdown()
+    (span,) = received
+    assert (f"req_{span.trace_id.hex()}", span.parent_span_id) == (one.request_id, b"")
+    assert span.start_time_unix_nano / 1e9 == pytest.approx(one.at.timestamp(), abs=1e-5)
+    assert {own.key: own.value for own in span.attributes}["lethegate.margin"].double_value == 1.5

@@ -1,7 +1,8 @@
 """A scripted OpenAI-compatible server on a loopback port, for the cases that no small real model can act out."""
 
 import json
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -10,7 +11,7 @@ from threading import Thread
 def scripted_server(answer, models=("scripted",)):
     """`answer(request)` gives a reply's text, a choice as a dict, a status with a body and any headers, or None.
 
-    None hangs up. Yields the URL.
+    None hangs up, and an iterator of events is streamed. Yields the URL.
     """
 
     class Handler(BaseHTTPRequestHandler):
@@ -22,6 +23,8 @@ def scripted_server(answer, models=("scripted",)):
             result = answer(request | {"authorization": self.headers["Authorization"], "path": self.path})
             if result is None:
                 return None
+            if isinstance(result, Iterator):
+                return self.stream(result)
             if isinstance(result, tuple):
                 return self.send(*result)
             choice = {"message": {"content": result}, "finish_reason": "stop"} if isinstance(result, str) else result
@@ -33,6 +36,15 @@ def scripted_server(answer, models=("scripted",)):
                 self.send_header(*header)
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
+
+        def stream(self, events):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            with suppress(ConnectionError):  # the client has heard enough
+                for event in events:
+                    self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+                self.wfile.write(b"data: [DONE]\n\n")
 
         def log_message(self, *_):
             pass

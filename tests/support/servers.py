@@ -127,6 +127,9 @@ class Gateway(Server):
         assert detector["status"] == "active", detector
         return detector
 
+    def decisions(self, **wanted):
+        return self.admin("GET", "decisions", params=wanted).raise_for_status().json()["decisions"]
+
     def command(self, *arguments):
         variables = environment(LETHEGATE_URL=self.url, LETHEGATE_STATE_DIR=str(self.state), OPENAI_API_KEY=API_KEY)
         variables |= {"LETHEGATE_ADMIN_KEY": self._key} if self._key else {}

@@ -20,6 +20,7 @@ COMMANDS = {
     "score": ("score", "say whether a text would be refused, and why"),
     "decision": ("decision", "say why a request was refused, and export such records"),
     "traffic": ("traffic", "calibrate the thresholds on a sample of your own requests"),
+    "guardrail": ("guardrail", "print the guardrail with which LiteLLM has other models' traffic checked"),
     "erase": ("erase", "block a subject, edit it out of the weights, audit the result and swap it in"),
     "subject": ("subject", "follow subjects from blocked to erased, and purge their examples"),
     "evidence": ("evidence", "show what was done about a subject, for counsel"),

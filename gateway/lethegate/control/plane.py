@@ -54,6 +54,7 @@ class ControlPlane:
     adapters: AdapterChecks
     drain_deadline: float
     recorder: Recorder
+    fit_process: FitProcess
 
     @staticmethod
     async def start(
@@ -103,6 +104,7 @@ class ControlPlane:
             adapters,
             deadline,
             recorder,
+            fit_process,
         )
 
     async def run(self) -> None:

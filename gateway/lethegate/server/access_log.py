@@ -7,7 +7,14 @@ from lethegate.server import routes
 _WITH_IDS = ("detectors", "subjects", "checkpoints", "swaps", "keys", "approvals")
 _PLAIN = (*_WITH_IDS, "score", "false-refusals", "policy", "traffic", "rollback", "replicas", "history", "adapters")
 _PLAIN += ("decisions", "decisions/export", "decision-counts", "me")
-_SAFE = {*routes.GENERATION, *routes.HARMLESS, routes.LIVE, routes.CONSOLE, *(f"{routes.ADMIN}/{p}" for p in _PLAIN)}
+_SAFE = {
+    *routes.GENERATION,
+    *routes.HARMLESS,
+    routes.MODERATIONS,
+    routes.LIVE,
+    routes.CONSOLE,
+    *(f"{routes.ADMIN}/{p}" for p in _PLAIN),
+}
 _PREFIXES = [f"{routes.ADMIN}/{collection}/" for collection in _WITH_IDS]
 
 

@@ -21,6 +21,7 @@ from lethegate.server.control_metrics import ControlMetrics
 from lethegate.server.gated_engine import GatedEngine
 from lethegate.server.metrics import Metrics
 from lethegate.server.middleware import GateMiddleware, OtherRoutes
+from lethegate.server.moderations import CheckMetrics, Moderations
 from lethegate.server.request_control import LocalControl, RequestControl
 from lethegate.server.settings import GateSettings
 from lethegate.vllm_backend.engine_client import EngineClient
@@ -42,7 +43,8 @@ async def primary_app(args: Namespace, keys: dict[str, str], plane: ControlPlane
         plane.adapters.add(adapter)
     prometheus.show(app, registry)
     admin = admin_app(access, plane, partial(chats.chat_tokens, app), has_sae=args.sae is not None)
-    guard(args, app, control, lambda vllm_routes: OtherRoutes(vllm_routes, admin, plane))
+    moderations = Moderations(args, control, CheckMetrics(None if prometheus.is_shared() else registry))
+    guard(args, app, control, lambda vllm_routes: OtherRoutes(vllm_routes, admin, moderations, plane))
     return app, control
 
 

@@ -23,9 +23,14 @@ _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[
 _PROMPT_NUMBER = {"completions": re.compile(r"-\d+\Z"), "responses": re.compile(r"_\d+\Z")}
 
 
+def _new_id() -> str:
+    """It begins with the time, so that ids sort, and a batch of them changes few pages of an index."""
+    return f"{time.time_ns():016x}{secrets.token_hex(8)}"
+
+
 class _Finding(NamedTuple):
     id: str
-    at: float
+    at: datetime
     cause: Cause | None
     source: Source | None
     margin: float | None
@@ -37,7 +42,7 @@ class CallDecisions:
     caller: Caller = ANONYMOUS
     caller_id: str | None = None  # the X-Request-Id that the caller sent
     traceparent: str = ""
-    request_id: str = field(default_factory=lambda: f"req_{secrets.token_hex(16)}")
+    request_id: str = field(default_factory=lambda: f"req_{_new_id()}")
     engine_id: str | None = None  # what vLLM calls the request, from which it makes the reply's `id`
     admission: dict[str, str] = field(default_factory=dict)  # the headers that `RequestControl.admit` gave
     has_unstored_exemption: bool = False  # if so, no output may leave before `store_exemptions` has succeeded
@@ -63,9 +68,7 @@ class CallDecisions:
     ) -> None:
         """Never blocks and never raises. Of the same outcome and detector, a request keeps only the first."""
         if (outcome, detector) not in self._findings:
-            now = time.time()
-            record_id = f"{int(now * 1e6):016x}{secrets.token_hex(8)}"
-            self._findings[outcome, detector] = _Finding(record_id, now, cause, source, margin)
+            self._findings[outcome, detector] = _Finding(_new_id(), datetime.now(UTC), cause, source, margin)
             self.has_unstored_exemption |= outcome == "exempt"
 
     def records(self) -> list[Decision]:
@@ -85,7 +88,7 @@ class CallDecisions:
             reply_id = _PROMPT_NUMBER[self.api].sub("", reply_id)
         return Decision(
             id=finding.id,
-            at=datetime.fromtimestamp(finding.at, UTC),
+            at=finding.at,
             request_id=self.request_id,
             api=self.api,
             key=self.caller.key_id,

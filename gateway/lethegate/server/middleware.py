@@ -60,8 +60,8 @@ class GateMiddleware:
 class OtherRoutes:
     """Every request that does not generate. Of vLLM's routes, only the listed ones can be reached."""
 
-    def __init__(self, vllm_app: ASGIApp, admin: ASGIApp, plane: ControlPlane) -> None:
-        self._vllm_app, self._admin, self._plane = vllm_app, admin, plane
+    def __init__(self, vllm_app: ASGIApp, admin: ASGIApp, moderations: ASGIApp, plane: ControlPlane) -> None:
+        self._vllm_app, self._admin, self._moderations, self._plane = vllm_app, admin, moderations, plane
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, send = routes.path_of(scope), _with_retry_headers(send)
@@ -69,6 +69,8 @@ class OtherRoutes:
             await self._admin(scope, receive, send)
         elif routes.is_console(path):
             await serve_console(path.removeprefix(routes.CONSOLE), scope, receive, send)
+        elif path == routes.MODERATIONS:
+            await self._moderations(scope, receive, send)
         elif path == routes.LIVE:
             await Response(status_code=503 if self._plane.engine_client.engine.errored else 200)(scope, receive, send)
         elif path in routes.HEALTH and (obstacle := self._plane.fleet.obstacle()):

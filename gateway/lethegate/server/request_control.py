@@ -11,7 +11,7 @@ from lethegate.formats.decisions import Decision
 from lethegate.server.access import Caller
 from lethegate.server.access.control import AccessControl
 from lethegate.server.call import Call, Failure, NotAdmittedError
-from lethegate.server.call_decisions import CHECKPOINT_HEADER, POLICY_HEADER
+from lethegate.server.call_decisions import CHECKPOINT_HEADER, POLICY_HEADER, CallDecisions
 from lethegate.server.metrics import Metrics
 
 OVERLOADED = "The server has too many requests in progress."
@@ -75,3 +75,9 @@ class LocalControl:
         self._metrics.count(api, outcome, call)
         self._access.count(call)
         self.plane.recorder.record(call.decisions.records())
+
+    def count_check(self, decisions: CallDecisions, is_flagged: bool) -> None:
+        """A caller could probe through /v1/moderations too. A checker speaks for everyone behind it."""
+        if is_flagged and "checker" not in decisions.caller.roles:
+            self._access.count_refusal()
+        self.plane.recorder.record(decisions.records())

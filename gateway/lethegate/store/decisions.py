@@ -94,7 +94,7 @@ class DecisionStore:
 
 
 def _conditions(wanted: DecisionFilter) -> list[sa.ColumnElement[bool]]:
-    column, conditions = decisions.c, []
+    column, conditions = decisions.c, list[sa.ColumnElement[bool]]()
     if wanted.request_id is not None:
         digest = id_digest(wanted.request_id)
         by_digest = (column.reply_id_sha256 == digest) | (column.caller_id_sha256 == digest)

@@ -80,11 +80,12 @@ class PromptEncoder:
         self, frame: PromptFrame, text: str, mark: tuple[int, int] | None = None, close: bool = False
     ) -> Passage:
         """`text` in its frame. `mark` is a range of its characters, all by default; `close` adds the frame's end."""
-        return self._encoded(frame, text, mark, close)[0]
+        return self.with_offsets(frame, text, mark, close)[0]
 
-    def _encoded(
+    def with_offsets(
         self, frame: PromptFrame, text: str, mark: tuple[int, int] | None = None, close: bool = False
     ) -> tuple[Passage, list[tuple[int, int]]]:
+        """The passage, and each token's characters in the framed text."""
         whole = frame.before + text + (frame.after if close else "")
         encoded = self.tokenizer(whole, add_special_tokens=not frame.templated, return_offsets_mapping=True)
         offsets = encoded["offset_mapping"]
@@ -101,7 +102,7 @@ class PromptEncoder:
         for lead_in, word in words:
             text += lead_in if text else lead_in.lstrip()
             edges.append((len(frame.before) + len(text), len(frame.before) + len(text := text + word)))
-        passage, offsets = self._encoded(frame, text)
+        passage, offsets = self.with_offsets(frame, text)
         ends = [right for _, right in offsets]
         return passage, [range(bisect_right(ends, start), bisect_left(ends, end) + 1) for start, end in edges]
 

@@ -99,9 +99,12 @@ class AccessControl:
 
     def count(self, call: Call) -> None:
         if call.refusal:
-            task = asyncio.create_task(self.probing.count_refusal(current_caller.get(), current_demand.get()))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self.count_refusal()
+
+    def count_refusal(self) -> None:
+        task = asyncio.create_task(self.probing.count_refusal(current_caller.get(), current_demand.get()))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     @asynccontextmanager
     async def _turn(self, key_id: str) -> AsyncIterator[None]:

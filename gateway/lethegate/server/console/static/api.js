@@ -39,9 +39,12 @@ export async function admin(method, path, body) {
   return response.status === 204 ? null : response.json();
 }
 
-export async function adminFile(path) {
+export async function download(path, name) {
   const headers = { Authorization: `Bearer ${sessionStorage.getItem(STORED)}` };
-  return (await send(`admin/v1/${path}`, { method: "GET", headers }, FILE_SECONDS)).blob();
+  const response = await send(`admin/v1/${path}`, { method: "GET", headers }, FILE_SECONDS);
+  const href = URL.createObjectURL(await response.blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 export async function signInCall(method, path, body) {

@@ -1,8 +1,8 @@
 // Why a request was refused: finds decision records, and exports them.
 
-import { admin, adminFile } from "./api.js";
+import { admin, download } from "./api.js";
 import { byId, code, element, empty, onSubmit, row, show, small, table, theirs } from "./dom.js";
-import { idsByKey } from "./state.js";
+import { idsByKey, state } from "./state.js";
 import { fixed, moment, number } from "./wording.js";
 
 const OUTCOMES = ["refused", "masked", "removed", "exempt", "flagged", "shadow"];
@@ -19,6 +19,11 @@ function filters() {
 
 const detector = (key, ids) => (ids.get(key) ? theirs(ids.get(key)) : code(key));
 
+function holder(keyId) {
+  const name = state.keys?.keys.find(({ id }) => id === keyId)?.name; // only an admin has the list
+  return name ? theirs(name) : code(keyId);
+}
+
 let searches = 0;
 
 async function search(wanted, earlier = [], before = {}) {
@@ -31,7 +36,7 @@ async function search(wanted, earlier = [], before = {}) {
       moment(one.at),
       [one.reason, element("br", {}), small(code(one.request_id))],
       detector(one.detector, ids),
-      [code(one.key), one.team && [" ", theirs(one.team)]],
+      [holder(one.key), one.team && [" ", theirs(one.team)]],
       fixed(one.margin),
       one.policy_version,
       code(one.checkpoint),
@@ -47,11 +52,8 @@ async function search(wanted, earlier = [], before = {}) {
   );
 }
 
-async function download(format) {
-  const href = URL.createObjectURL(await adminFile(`decisions/export?${new URLSearchParams({ ...filters(), format })}`));
-  element("a", { href, download: format === "otlp" ? "decision-spans.jsonl" : "decisions.jsonl" }).click();
-  URL.revokeObjectURL(href);
-}
+const exportAs = (format) =>
+  download(`decisions/export?${new URLSearchParams({ ...filters(), format })}`, format === "otlp" ? "decision-spans.jsonl" : "decisions.jsonl");
 
 async function showCounts() {
   const [{ counts }, ids] = [await admin("GET", "decision-counts"), idsByKey()];
@@ -66,5 +68,5 @@ function reporting(work) {
 }
 
 onSubmit(form, () => search(filters()));
-for (const button of form.querySelectorAll("[data-format]")) button.addEventListener("click", () => reporting(download(button.dataset.format)));
+for (const button of form.querySelectorAll("[data-format]")) button.addEventListener("click", () => reporting(exportAs(button.dataset.format)));
 byId("decision-counts").parentElement.addEventListener("toggle", ({ target }) => target.open && reporting(showCounts()));

@@ -1,6 +1,6 @@
 // A subject's due date, and the download of their signed evidence.
 
-import { admin, adminFile } from "./api.js";
+import { admin, download } from "./api.js";
 import { ask } from "./ask.js";
 import { announce, badge, element, small, theirs } from "./dom.js";
 
@@ -28,9 +28,7 @@ export function editDueDate(id, { key, due }) {
 
 export async function downloadEvidence(key) {
   try {
-    const href = URL.createObjectURL(await adminFile(`subjects/${key}/evidence.zip`));
-    element("a", { href, download: `evidence-${key}.zip` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    await download(`subjects/${key}/evidence.zip`, `evidence-${key}.zip`);
   } catch (error) {
     announce(error.message);
   }

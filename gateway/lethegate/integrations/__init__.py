@@ -1,0 +1,1 @@
+"""Files that run inside other programs. Each stands alone, and imports nothing of Lethegate."""
