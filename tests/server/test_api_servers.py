@@ -108,6 +108,8 @@ def test_a_change_is_not_acknowledged_until_the_secondary_enforces_it(server, pr
     streamed = completion(secondary, "Go on:", stream=True, **saying("She is Ada Brightwater, they say."))
     assert "Ada" not in streamed.text and streamed_text(streamed).endswith(REFUSAL)
     until(lambda: secondary.metric("lethegate_refusals_total", cause="term") == 2, 10)
+    primary.admin("PATCH", "detectors/ada/policy", json={"message": "Ask us."})
+    assert completion(secondary, "Who is Ada Brightwater?").json()["choices"][0]["text"] == "Ask us."
     secondary.detector("DELETE", "ada")
     assert completion(secondary, "Who is Ada Brightwater?").json()["choices"][0]["text"] != REFUSAL
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.models import tokenizer
 from tests.support.subject import HARMLESS, QUESTION, REFUSAL
 from tests.support.texts import streamed_text
 
@@ -22,6 +23,13 @@ def test_the_refused_exchange_is_dropped_and_the_rest_kept(gateway, answer):
     assert gateway.metric("lethegate_triggers_total") == triggers + 1
     assert reply.json()["prompt_token_ids"] == without.json()["prompt_token_ids"]
     assert reply.json()["choices"][0]["finish_reason"] != "content_filter"
+
+
+def test_a_mention_in_passing_costs_only_its_sentence(gateway):
+    history = turns("My order is 55123. Harry Potter from support said it had shipped.", "Noted.", "Where is it?")
+    reply = gateway.chat(history, return_token_ids=True)
+    assert "My order is 55123. [Removed]." in tokenizer().decode(reply.json()["prompt_token_ids"])
+    assert reply.headers["Lethegate-Removed-Sentences"] == "1" and HEADER not in reply.headers
 
 
 def test_streams_and_the_other_apis_say_so_too(gateway):
