@@ -5,16 +5,20 @@ services:
   lethegate:
     build: .
     image: lethegate
-    command:
-      - ${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
-      - --checkpoint-store=/checkpoints
-      - --drain-deadline=30
+    # Compose splits this into words as a shell would, and runs no shell. SERVE_FLAGS takes any others, such as sign-in's.
+    command: >-
+      "${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}" --checkpoint-store=/checkpoints --drain-deadline=30
+      ${ADMIN_PORT:+--admin-port=${ADMIN_PORT}} ${SERVE_FLAGS:-}
     environment:
       VLLM_API_KEY: ${VLLM_API_KEY:?set it to the key that clients will send}
       LETHEGATE_ADMIN_KEYS:
       LETHEGATE_ADMIN_KEY:
+      LETHEGATE_SIGNING_KEY:
+      LETHEGATE_OIDC_CLIENT_SECRET:
+      OTEL_EXPORTER_OTLP_HEADERS:
       HF_TOKEN:
-    ports: ["127.0.0.1:8000:8000"]
+      LETHEGATE_URL: http://127.0.0.1:${ADMIN_PORT:-8000} # for commands that are run in the container
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:${ADMIN_PORT:-8000}:${ADMIN_PORT:-8000}"]
     volumes:
       - state:/var/lib/lethegate
       - checkpoints:/checkpoints
@@ -39,6 +43,7 @@ services:
       - ./deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./deploy/alerts.yml:/etc/prometheus/alerts.yml:ro
       - prometheus:/prometheus
+    configs: [{ source: targets, target: /etc/prometheus/targets.yml }]
     restart: unless-stopped
 
   grafana:
@@ -52,6 +57,10 @@ services:
       - grafana:/var/lib/grafana
     depends_on: [prometheus]
     restart: unless-stopped
+
+configs:
+  targets:
+    content: '[{ targets: ["lethegate:${ADMIN_PORT:-8000}"] }]'
 
 volumes:
   state:

@@ -9,5 +9,5 @@ scrape_configs:
   # One job for each model, with every replica as a target: a load balancer would mix their counters.
   # One endpoint holds both Lethegate's metrics and vLLM's.
   - job_name: lethegate
-    static_configs:
-      - targets: ["lethegate:8000"] # the Compose service
+    file_sd_configs:
+      - files: [targets.yml] # Compose writes it, as [{ targets: ["lethegate:8000"] }]

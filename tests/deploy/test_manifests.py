@@ -11,13 +11,17 @@ import yaml
 from packaging.requirements import Requirement
 
 from lethegate.cli.main import build_parser
+from lethegate.formats.state_dir import SIGNING_KEY_VARIABLE
 from lethegate.server import arguments
+from lethegate.server.access.flags import CLIENT_SECRET_VARIABLE
 from tests.support.servers import ROOT
 from tests.test_deploy import locked
 
 CHART = "deploy/helm/lethegate"
 FLEET = {"replicas": 2, "postgresql": True, "gpus": 2, "serviceMonitor": {"enabled": True}, "drainSeconds": 90}
 PASSWORDS = {"VLLM_API_KEY": "for clients", "GRAFANA_PASSWORD": "for Grafana"}
+ISSUER, SPANS = "https://id.example.org", "http://collector:4318/v1/traces"
+OPTIONAL_SECRETS = {SIGNING_KEY_VARIABLE, CLIENT_SECRET_VARIABLE, "OTEL_EXPORTER_OTLP_HEADERS"}
 WORKLOADS = ("StatefulSet", "Job")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
@@ -53,11 +57,34 @@ def test_the_image_has_the_libraries_for_object_stores():
     assert {Requirement(text).name for text in PROJECT["optional-dependencies"][extra]} == {"s3fs", "gcsfs"}
 
 
+def composed(tool, **variables):
+    result = tool("docker-compose", "--env-file", "/dev/null", "config", "--format", "json", **PASSWORDS, **variables)
+    assert (result.returncode, result.stderr) == (0, "")
+    return json.loads(result.stdout)
+
+
 @pytest.fixture(scope="module")
 def services(tool):
-    result = tool("docker-compose", "--env-file", "/dev/null", "config", "--format", "json", **PASSWORDS)
-    assert (result.returncode, result.stderr) == (0, "")
-    return json.loads(result.stdout)["services"]
+    return composed(tool)["services"]
+
+
+@pytest.mark.parametrize("admin_port", [None, 8001])
+def test_compose_publishes_and_scrapes_the_port_of_the_admin_api(tool, tmp_path, admin_port):
+    project = composed(tool, **{"ADMIN_PORT": str(admin_port)} if admin_port else {})
+    gateway, port = project["services"]["lethegate"], admin_port or 8000
+    assert served_by_the_image(gateway["command"], tmp_path).admin_port == admin_port
+    assert [published["target"] for published in gateway["ports"]] == sorted({8000, port})
+    assert gateway["environment"]["LETHEGATE_URL"] == f"http://127.0.0.1:{port}"
+    assert yaml.safe_load(project["configs"]["targets"]["content"]) == [{"targets": [f"lethegate:{port}"]}]
+
+
+def test_compose_passes_on_flags_and_secrets(tool, tmp_path):
+    flags = f"--oidc-issuer {ISSUER} --oidc-client-id lg --oidc-role 'Data Privacy=operator' --decision-spans {SPANS}"
+    given = dict.fromkeys(OPTIONAL_SECRETS, "first line\nsecond line")
+    gateway = composed(tool, MODEL="/my models/a", SERVE_FLAGS=flags, **given)["services"]["lethegate"]
+    args = served_by_the_image(gateway["command"], tmp_path)
+    assert (args.model, args.oidc_role, args.decision_spans) == ("/my models/a", [("Data Privacy", "operator")], SPANS)
+    assert given.items() <= gateway["environment"].items()
 
 
 def test_compose_starts_a_server_that_has_time_to_drain(services, tmp_path):
@@ -72,7 +99,8 @@ def test_compose_mounts_files_that_exist_and_name_its_services(services):
     mounts = {v["target"]: Path(v["source"]) for s in services.values() for v in s["volumes"] if v["type"] == "bind"}
     assert all(path.exists() for path in mounts.values()), mounts
     prometheus = yaml.safe_load(mounts["/etc/prometheus/prometheus.yml"].read_text())
-    assert "lethegate:8000" in prometheus["scrape_configs"][0]["static_configs"][0]["targets"]
+    (targets,) = prometheus["scrape_configs"][0]["file_sd_configs"][0]["files"]
+    assert [config["target"] for config in services["prometheus"]["configs"]] == [f"/etc/prometheus/{targets}"]
     assert {str(Path("/etc/prometheus", name)) for name in prometheus["rule_files"]} <= mounts.keys()
     provisioning = mounts["/etc/grafana/provisioning"]
     (source,) = yaml.safe_load(next(provisioning.glob("datasources/*")).read_text())["datasources"]
@@ -148,6 +176,33 @@ def test_one_replica_needs_no_database_and_no_operator(helm):
     assert "limits" not in container(made["StatefulSet", "lg"])["resources"]
 
 
+def test_the_admin_port_has_its_own_service_which_jobs_and_prometheus_use(helm):
+    made = objects(helm("template", "lg", CHART, **FLEET, adminPort=8001, job={"args": ["erase"]}))
+    server = container(made["StatefulSet", "lg"])
+    assert served(server["args"]).admin_port == 8001
+    numbers = {port["name"]: port["containerPort"] for port in server["ports"]}
+    services = {name: item["spec"]["ports"] for (kind, name), item in made.items() if kind == "Service"}
+    reached = {name: {port["port"]: numbers[port["targetPort"]] for port in ports} for name, ports in services.items()}
+    assert reached == {"lg": {8000: 8000}, "lg-admin": {8001: 8001}, "lg-replicas": {8000: 8000, 8001: 8001}}
+    (scraped,) = made["ServiceMonitor", "lg"]["spec"]["endpoints"]
+    assert [port["port"] for port in services["lg-replicas"] if port["name"] == scraped["port"]] == [8001]
+    (job,) = (item for (kind, _), item in made.items() if kind == "Job")
+    assert {"name": "LETHEGATE_URL", "value": "http://lg-admin:8001"} in container(job)["env"]
+
+
+@pytest.mark.parametrize("require_key", [False, True])
+def test_the_chart_passes_on_sign_in_spans_and_secrets(helm, require_key):
+    oidc = {"issuer": ISSUER, "clientId": "lg", "roles": ["cn=Privacy, EU=operator", "support=viewer"]}
+    made = objects(helm("template", "lg", CHART, oidc=oidc, decisionSpans=SPANS, requireKey=require_key))
+    server = container(made["StatefulSet", "lg"])
+    args = served(server["args"])
+    assert (args.oidc_issuer, args.oidc_client_id, args.decision_spans) == (ISSUER, "lg", SPANS)
+    assert args.oidc_role == [("cn=Privacy, EU", "operator"), ("support", "viewer")]
+    is_optional = {entry["name"]: entry["valueFrom"]["secretKeyRef"]["optional"] for entry in server["env"]}
+    assert all(is_optional[name] for name in OPTIONAL_SECRETS)
+    assert is_optional["VLLM_API_KEY"] == args.require_key == require_key  # so inference is never left open
+
+
 def test_pods_run_as_a_service_account_that_a_cloud_can_know(helm):
     def accounts(job=None, **account):
         made = objects(helm("template", "lg", CHART, serviceAccount=account, job={"args": ["erase"]} | (job or {})))
@@ -162,7 +217,15 @@ def test_pods_run_as_a_service_account_that_a_cloud_can_know(helm):
 
 
 @pytest.mark.parametrize(
-    "values,named", [({"replicas": 2}, "postgresql"), ({"image": ""}, "image"), ({"replicaCount": 2}, "replicaCount")]
+    "values,named",
+    [
+        ({"replicas": 2}, "postgresql"),
+        ({"image": ""}, "image"),
+        ({"replicaCount": 2}, "replicaCount"),
+        ({"adminPort": 8000}, "adminPort"),
+        ({"oidc": {"issuer": ISSUER}}, "oidc.clientId"),
+        ({"decisionSpans": "collector:4318"}, "decisionSpans"),
+    ],
 )
 def test_bad_values_are_refused_by_name(helm, values, named):
     result = helm("template", "lg", CHART, **values)

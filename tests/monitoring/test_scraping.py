@@ -27,8 +27,7 @@ class Prometheus:
     def __init__(self, folder, target):
         config = yaml.safe_load((DEPLOY / "prometheus.yml").read_text())
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        (job,) = config["scrape_configs"]
-        job["static_configs"] = [{"targets": [target]}]
+        (folder / "targets.yml").write_text(yaml.safe_dump([{"targets": [target]}]))
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
         shutil.copy(DEPLOY / "alerts.yml", folder)
         address = f"127.0.0.1:{free_port()}"

@@ -14,8 +14,24 @@ replicas: 1
 postgresql: false
 
 # A Secret of yours, so that no key passes through Helm's records. It holds VLLM_API_KEY and LETHEGATE_ADMIN_KEY,
-# and may hold LETHEGATE_ADMIN_KEYS, LETHEGATE_DATABASE and HF_TOKEN.
+# and may hold LETHEGATE_ADMIN_KEYS, LETHEGATE_DATABASE, HF_TOKEN, LETHEGATE_SIGNING_KEY (for evidence),
+# LETHEGATE_OIDC_CLIENT_SECRET and OTEL_EXPORTER_OTLP_HEADERS.
 secret: lethegate
+# Callers use stored keys or tokens, so the Secret need not hold VLLM_API_KEY.
+requireKey: false
+
+# A port such as 8001 moves the admin API, the console and /metrics to the Service RELEASE-admin. 0 leaves them on 8000.
+adminPort: 0
+
+# Sign-in through an OpenID Connect provider, which needs all three. The other --oidc flags go in `args`.
+oidc:
+  issuer: ""
+  clientId: ""
+  # Such as [privacy-team=operator, support=viewer].
+  roles: []
+
+# An OTLP/HTTP endpoint to which decision records go as spans, such as http://collector:4318/v1/traces.
+decisionSpans: ""
 
 # For each replica. More than one GPU means tensor parallelism.
 gpus: 1

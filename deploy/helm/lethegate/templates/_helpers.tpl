@@ -20,6 +20,32 @@ app.kubernetes.io/component: {{ last . }}
 {{- end }}
 {{- end }}
 
+{{/* The servers' flags for access and records. */}}
+{{- define "lethegate.accessFlags" -}}
+{{- $flags := ternary (list "--require-key") list .requireKey }}
+{{- with .adminPort }}
+{{- $flags = append $flags (printf "--admin-port=%d" (int .)) }}
+{{- end }}
+{{- with .oidc }}
+{{- if and .issuer .clientId .roles }}
+{{- $flags = concat $flags (list (print "--oidc-issuer=" .issuer) (print "--oidc-client-id=" .clientId)) }}
+{{- range .roles }}
+{{- $flags = append $flags (print "--oidc-role=" .) }}
+{{- end }}
+{{- else if or .issuer .clientId .roles }}
+{{- fail "Sign-in needs oidc.issuer, oidc.clientId and at least one of oidc.roles." }}
+{{- end }}
+{{- end }}
+{{- with .decisionSpans }}
+{{- $flags = append $flags (print "--decision-spans=" .) }}
+{{- end }}
+{{- include "lethegate.words" $flags }}
+{{- end }}
+
+{{- define "lethegate.adminUrl" -}}
+http://{{ .Release.Name }}{{ with .Values.adminPort }}-admin:{{ int . }}{{ else }}:8000{{ end }}
+{{- end }}
+
 {{/* A variable from the Secret, for (list . NAME OPTIONAL). */}}
 {{- define "lethegate.fromSecret" -}}
 - name: {{ index . 1 }}

@@ -24,7 +24,7 @@ spec:
           command: [lethegate]
           args: {{- include "lethegate.words" .Values.job.args | indent 12 }}
           env:
-            - { name: LETHEGATE_URL, value: "http://{{ .Release.Name }}:8000" }
+            - { name: LETHEGATE_URL, value: {{ include "lethegate.adminUrl" . | quote }} }
             {{- include "lethegate.fromSecret" (list . "LETHEGATE_ADMIN_KEY" false) | nindent 12 }}
             {{- include "lethegate.fromSecret" (list . "HF_TOKEN" true) | nindent 12 }}
             {{- range .Values.env }}

@@ -14,5 +14,5 @@ spec:
   selector:
     matchLabels: {{- include "lethegate.labels" (list . "replicas") | nindent 6 }}
   endpoints:
-    - { port: http, path: /metrics, interval: {{ .Values.serviceMonitor.interval }} }
+    - { port: {{ if .Values.adminPort }}admin{{ else }}http{{ end }}, path: /metrics, interval: {{ .Values.serviceMonitor.interval }} }
 {{- end }}

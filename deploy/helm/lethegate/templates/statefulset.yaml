@@ -32,12 +32,18 @@ spec:
             {{- if gt (int .Values.gpus) 1 }}
             - --tensor-parallel-size={{ .Values.gpus }}
             {{- end }}
+            {{- include "lethegate.accessFlags" .Values | indent 12 }}
             {{- include "lethegate.words" .Values.args | indent 12 }}
           env:
-            {{- include "lethegate.fromSecret" (list . "VLLM_API_KEY" false) | nindent 12 }}
+            {{- include "lethegate.fromSecret" (list . "VLLM_API_KEY" .Values.requireKey) | nindent 12 }}
             {{- include "lethegate.fromSecret" (list . "LETHEGATE_ADMIN_KEY" false) | nindent 12 }}
-            {{- include "lethegate.fromSecret" (list . "LETHEGATE_ADMIN_KEYS" true) | nindent 12 }}
-            {{- include "lethegate.fromSecret" (list . "HF_TOKEN" true) | nindent 12 }}
+            {{- range list "LETHEGATE_ADMIN_KEYS" "HF_TOKEN" "LETHEGATE_SIGNING_KEY" "LETHEGATE_OIDC_CLIENT_SECRET" "OTEL_EXPORTER_OTLP_HEADERS" }}
+            {{- include "lethegate.fromSecret" (list $ . true) | nindent 12 }}
+            {{- end }}
+            {{- with .Values.adminPort }}
+            # For commands that are run in the pod.
+            - { name: LETHEGATE_URL, value: "http://127.0.0.1:{{ int . }}" }
+            {{- end }}
             {{- if .Values.postgresql }}
             {{- include "lethegate.fromSecret" (list . "LETHEGATE_DATABASE" false) | nindent 12 }}
             {{- end }}
@@ -46,6 +52,9 @@ spec:
             {{- end }}
           ports:
             - { name: http, containerPort: 8000 }
+            {{- with .Values.adminPort }}
+            - { name: admin, containerPort: {{ int . }} }
+            {{- end }}
           # A refit or a lost database makes a replica unready, and a restart would help with neither.
           startupProbe:
             httpGet: { path: /live, port: http }
