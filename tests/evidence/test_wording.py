@@ -11,11 +11,11 @@ from lethegate.control.policy.due_dates import with_status
 from lethegate.evidence import audits
 from lethegate.evidence.export import Export
 from lethegate.evidence.page import TERMS, render
+from lethegate.formats.detector_policy import DetectorPolicy
 from lethegate.formats.history import DueDate
 from lethegate.formats.manifest import Estimate, Finding
 from lethegate.formats.standing import Standing, Verdict
 from lethegate.store.connection import OvertakenError
-from lethegate.store.history import event
 from lethegate_offline.audit.attacks import ATTACKS
 from tests.store.subjects import FOUR, OTHER_FOUR
 
@@ -71,12 +71,13 @@ def test_an_exposure_that_left_no_event_is_still_reported(operator):
 
 def test_a_block_for_some_teams_exposes_the_subject_to_the_others(operator):
     key = operator.fit(operator.register(FOUR))
-    for all_callers in (False, True):
-        with operator.database.connection.changing() as (connection, version):
-            connection.execute(event(version, "policy_changed", "ann", key, all_callers=all_callers, on_trigger="mask"))
+    for teams in (["support"], None):
+        policy = DetectorPolicy(teams=teams, action="mask", message="We do not discuss Ms Quell.")
+        operator.database.policies.set_detector(operator.database.load()[0], key, policy, "ann")
     evidence = operator.evidence(key, blocked=True)
     assert periods(evidence) == [("some_callers", "policy_changed", "policy_changed")]
     assert evidence.timeline[-2].text == "Block set to apply to some teams only, and to mask mentions."
+    assert "Quell" not in evidence.model_dump_json()
 
 
 def test_a_rollback_undoes_an_erasure_and_its_reason_is_in_no_export(operator):

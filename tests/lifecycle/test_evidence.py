@@ -8,7 +8,9 @@ import pytest
 from lethegate.cli.main import main
 from lethegate.client import AdminClient
 from lethegate.evidence.export import Export
+from lethegate.evidence.signing import read_public_key
 from tests.support.checkpoints import add, noisy_copy, swap
+from tests.support.keys import temporary_keys
 from tests.support.servers import until
 
 
@@ -33,7 +35,9 @@ def test_an_export_counts_refusals_holds_no_reason_and_verifies(tiny, deployment
     tiny.detector("DELETE", "case-17")
     swap(tiny, add(tiny, noisy_copy(deployment.model, tiny.state / "checkpoints/evidence", seed=17)))
     swap(tiny, override="Mira Quell withdrew her request")
-    until(lambda: tiny.admin("GET", f"subjects/{key}/evidence").json()["requests"]["refused"] == 3, 60)
+    with temporary_keys(tiny) as new_key, AdminClient(tiny.url, new_key("viewer").key) as viewer:
+        seen = Export.unzipped(viewer.export_evidence(key), "")
+        assert seen.verify(read_public_key(viewer.get_public_key().pem.encode(), "")).requests["refused"] == 3
 
     assert "until now: the subject was not shown to be erased" in run("evidence", "export", key)
     (folder,) = tmp_path.glob("evidence-*")

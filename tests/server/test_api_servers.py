@@ -10,6 +10,8 @@ import httpx
 import psutil
 import pytest
 
+from lethegate.evidence.export import Export
+from lethegate.evidence.signing import read_public_key
 from tests.support.checkpoints import add, begin, greedy, noisy_copy, outcome
 from tests.support.deployments import TINY_FLAGS
 from tests.support.forks import cpu_forks
@@ -95,6 +97,14 @@ def test_the_secondary_has_the_same_routes_and_keys(secondary):
     assert secondary.post("/invocations", prompt="Hello").status_code == 404
     assert secondary.admin("GET", "detectors", key="wrong").status_code == 401
     assert secondary.http.post("/v1/completions", json={}, headers={"Authorization": "Bearer x"}).status_code == 401
+
+
+def test_the_secondary_passes_on_a_signed_export(secondary):
+    secondary.detector("PUT", "signed", {"names": ["Odile Farrow"]}).raise_for_status()
+    export = Export.unzipped(secondary.admin("GET", "subjects/signed/evidence.zip").content, "")
+    pem = secondary.admin("GET", "evidence/public-key").json()["pem"]
+    assert export.verify(read_public_key(pem.encode(), "")).blocked
+    secondary.detector("DELETE", "signed").raise_for_status()
 
 
 def test_a_change_is_not_acknowledged_until_the_secondary_enforces_it(server, primary, secondary):

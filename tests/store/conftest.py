@@ -2,6 +2,7 @@ import secrets
 
 import pytest
 
+import lethegate.store.counters  # noqa: F401  (declares a table that `Database` does not use)
 from lethegate.store.database import Database
 
 

@@ -3,6 +3,8 @@ import sqlite3
 from pathlib import Path
 
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
 from lethegate.formats.forget_set import Exchange
 from lethegate.formats.traffic import Traffic
@@ -10,7 +12,9 @@ from lethegate.store.checkpoints import describe
 from lethegate.store.connection import FILE
 from lethegate.store.database import Database
 from lethegate.store.folder import StateError
+from lethegate.store.keys import KeyStore
 from lethegate.store.records import TrafficSamples
+from lethegate.store.tables import metadata
 
 SAMPLE = Path(__file__).with_name("format-1.db")
 
@@ -54,6 +58,28 @@ def test_the_third_format_opens_whole(tmp_path):
     assert database.swaps.get(1).override == "ticket 7"
     *_, swapped, purged = database.history.of(topic.key)
     assert (swapped.details["erased"], swapped.details["replicas"], purged.actor) == (True, ["one"], "bob")
+
+
+def test_the_fourth_format_opens_whole_and_its_history_hashes_as_it_did(tmp_path):
+    shutil.copy(SAMPLE.with_name("format-4.db"), tmp_path / FILE)
+    database = Database(tmp_path)
+    with database.connection.reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+    changes, check = database.changes(-1, ""), database.history.check()
+    assert (check.broken_at, check.hash) == (None, "83bcb63797bde57e5be9a595f7591af8cd0ca89c829d64d9902a2fd694814d27")
+    (mira,) = changes.records
+    assert (mira.status, mira.policy.teams, mira.policy.action) == ("active", ["support"], "mask")
+    assert changes.teams["support"].context_mentions == "remove"
+    assert str(database.due_dates.all()[mira.key].date) == "2027-01-31"
+    (key,), (approval,) = KeyStore(database.connection).all(), database.approvals.listing()
+    assert (key.name, key.team, key.exempt, approval.status, approval.decided_by) == (
+        "lee",
+        "legal",
+        True,
+        "declined",
+        "bob",
+    )
+    assert database.decisions.counts()[mira.key]["refused"] == 1 and database.swaps.get(2).override == "ticket 7"
 
 
 def test_a_newer_format_is_refused_untouched(tmp_path):

@@ -5,15 +5,18 @@ import secrets
 import psycopg
 import pytest
 
+from lethegate.formats.detector_policy import DetectorPolicy
 from lethegate.formats.traffic import Traffic
 from lethegate.store import scrubbing
+from lethegate.store.approvals import AskedChange
 from lethegate.store.database import Database
 from lethegate.store.records import TrafficSamples
 from tests.store.files import postgres_bytes, sqlite_bytes
 from tests.store.subjects import Operator
 
 EXAMPLE, REASON, REQUEST = "Marmosets nest in Quillhaven.", "Ms Quell says her town is Tarnby", "Is the ferry late?"
-TEXTS = {EXAMPLE, REASON, REQUEST}
+MESSAGE, ASKED = "We do not discuss Ms Quell.", "Roll back, for Ms Quell"
+TEXTS = {EXAMPLE, REASON, REQUEST, MESSAGE, ASKED}
 
 
 def store_texts(database):
@@ -22,12 +25,18 @@ def store_texts(database):
     operator.serve(operator.edit(), override=REASON)
     operator.serve("base", override="Another reason")
     database.store_samples(database.load()[0], TrafficSamples(Traffic(requests=[REQUEST])))
+    for own, message in ((key, MESSAGE), (operator.register(["Another example."]), "No.")):
+        database.policies.set_detector(database.load()[0], own, DetectorPolicy(message=message), "ann")
+    for detail in (ASKED, "Another request"):  # the planner copies values only if there are several
+        database.approvals.use_or_request(AskedChange("override", "", [], detail, str(len(detail)), "ann", "1"))
     return key
 
 
 def remove_texts(database, key):
     Operator(database).purge(key)
     database.swaps.purge_reasons("ann")
+    database.approvals.purge(key)
+    database.policies.set_detector(database.load()[0], key, DetectorPolicy(), "ann")
     database.store_samples(database.load()[0], TrafficSamples(Traffic()))
 
 

@@ -22,10 +22,11 @@ _CONSEQUENCES = [
     "override, unless the subject is erased in it.",
     "Later erasures cannot audit it again, so nothing would show if they brought it back.",
     "If its facts were audited or are being erased, their hash stays. It can confirm an exact guess at all of them.",
-    "Its id and listed names stay until the detector is deleted.",
+    "Its id, listed names and refusal message stay until the detector is deleted.",
 ]
 _OF_EVERY_PURGE = [
     "The reasons given for all overrides are removed, whichever case they were for, since any may describe a person.",
+    "Open requests for a second person's approval end, if they concern this subject or could hold free text.",
     "Copies elsewhere stay: your own files, backups, disk blocks that were freed and, under PostgreSQL, its "
     "write-ahead log until that is recycled.",
 ]

@@ -25,9 +25,6 @@ def upgrade_signed_history() -> None:
     if is_postgres:
         changes = "UPDATE OR DELETE OR TRUNCATE"
         op.execute(f"CREATE TRIGGER kept BEFORE {changes} ON history_hashes EXECUTE FUNCTION keep_history()")
-        # The planner's statistics would keep copies of the text. Restating a type drops those that it has.
-        for table, column in (("swaps", "override"), ("traffic", "active"), ("traffic", "pending")):
-            op.execute(f"ALTER TABLE {table} ALTER {column} TYPE text, ALTER {column} SET STATISTICS 0")
     else:
         _refuse_in_sqlite("no_hash_UPDATE", "UPDATE ON history_hashes")
         _refuse_in_sqlite("no_hash_DELETE", "DELETE ON history_hashes")

@@ -5,6 +5,7 @@ from lethegate.store.migrations.format_4_steps.decisions import upgrade_decision
 from lethegate.store.migrations.format_4_steps.due_dates import upgrade_due_dates
 from lethegate.store.migrations.format_4_steps.policies import upgrade_policies
 from lethegate.store.migrations.format_4_steps.signed_history import upgrade_signed_history
+from lethegate.store.migrations.format_4_steps.statistics import upgrade_statistics
 
 revision = "4"
 down_revision = "3"
@@ -16,3 +17,4 @@ def upgrade() -> None:
     upgrade_due_dates()
     upgrade_decisions()
     upgrade_policies()
+    upgrade_statistics()
