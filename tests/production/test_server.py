@@ -100,6 +100,17 @@ def test_the_subject_is_refused_on_every_route_and_other_text_is_answered(server
     assert messages.json()["content"][0]["text"] == REFUSAL
 
 
+def test_a_refusal_of_json_is_marked_and_can_be_sent_back(server):
+    asking = {"model": NAME, "max_output_tokens": 1}
+    refused = server.openai.responses.create(**asking, input=QUESTION, text={"format": {"type": "json_object"}})
+    assert refused.output[0].content[0].refusal == REFUSAL
+    history = [*refused.output, {"role": "user", "content": HARMLESS}]
+    assert server.openai.responses.create(**asking, input=history).usage.output_tokens
+    as_json = {"output_config": {"format": {"type": "json_schema", "schema": {"type": "object"}}}}
+    message = server.post("/v1/messages", messages=[{"role": "user", "content": QUESTION}], max_tokens=1, **as_json)
+    assert (message.json()["content"], message.json()["stop_details"]["explanation"]) == ([], REFUSAL)
+
+
 def test_a_score_across_prefill_chunks_is_that_of_transformers(server, model, tokenizer):
     messages = [{"role": "user", "content": QUESTION}]
     tokens = torch.tensor(tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"])
