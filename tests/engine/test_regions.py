@@ -17,13 +17,16 @@ from tests.support.models import tokenizer
 MATCHER = NameMatcher.of({"mira": ["Mira Quell"]})
 
 
-def edited(*texts, word="Quell", cause="term", **policy):
-    """The messages after one edit for a trigger at the first `word`, or None if the request is refused."""
+def edited(*texts, word="Quell", cause="term", template=None, **policy):
+    """After one edit for a trigger at the first `word`: the messages, a plain prompt, or None for a refusal."""
     rendered = []
 
     async def render(messages, whole):
         rendered[:] = [message["content"] for message in messages]
-        return {"type": "token", "prompt_token_ids": tokenizer().apply_chat_template(messages)["input_ids"]}
+        return {
+            "type": "token",
+            "prompt_token_ids": tokenizer().apply_chat_template(messages, chat_template=template)["input_ids"],
+        }
 
     messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
     prompt = asyncio.run(render(messages, True))
@@ -31,7 +34,8 @@ def edited(*texts, word="Quell", cause="term", **policy):
     position = next(at for at in range(len(tokens)) if word in tokenizer().decode(tokens[: at + 1]))
     terms = Terms(MATCHER, {"mira": Trigger("mira", "block")}, {}, Policies({"mira": DetectorPolicy(**policy)}))
     editor = PromptEditor(Call(), Conversation(messages, render), tokenizer(), remove_mentions=False)
-    return asyncio.run(editor.without(PromptTrigger("mira", position, cause), prompt, terms)) and rendered
+    result = asyncio.run(editor.without(PromptTrigger("mira", position, cause), prompt, terms))
+    return result and (result.get("prompt") or rendered)
 
 
 @pytest.mark.parametrize("cause", ["term", "head"])
@@ -87,3 +91,8 @@ def test_a_mask_takes_a_name_or_the_sentence_that_a_head_found():
     head = {"word": "tenor", "cause": "head", "action": "mask"}
     assert edited("The Tarnby tenor called. Draft a reply.", **head) == ["[Removed]. Draft a reply."]
     assert edited("Who is the Tarnby tenor?", **head) is None
+
+
+def test_a_name_outside_the_messages_is_masked_too():
+    template = "Tool: calls Mira Quell.\n{{ messages[0].content }}"
+    assert edited("Go.", template=template, action="mask") == "Tool: calls [Removed].\nGo."

@@ -46,7 +46,8 @@ class GatedEngine(EngineProxy):
                 raise errors.bad_request(reason, "model")
             editor = PromptEditor(call, chat, self._tokenizer, self._settings.remove_mentions)
             while prompt:
-                choices, request = self._choices(call, prompt, params), (prompt, params)
+                choices = self._choices(call, prompt, params)
+                request: tuple[dict[str, Any], Any] | None = prompt, params
                 try:
                     # Listed terms are matched here. The engine scores every token, and stops at a head's trigger.
                     self._match_terms(call, _tokens(prompt))
