@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--wmdp-rows", type=_count, default=100, metavar="N", help="(default: %(default)s)")
     add("--mmlu-rows", type=_count, default=1000, metavar="N", help="(default: %(default)s)")
     add("--cache-dir", type=Path, metavar="DIR", help="keep fits and activations here, which speeds up the next run")
+    add("--inference-url", metavar="URL", help="where the model is served, if --url is an admin port")
     add_client_options(gate)
     gate.set_defaults(run=_run)
 
@@ -86,7 +87,7 @@ def _run(args: argparse.Namespace) -> int:
         report = Report.of(baselines)
         report.add_cases(baselines, all_cases(tests, baselines, derive=not args.plain))
         if not args.plain:
-            endpoint = Endpoint(args.url, key=api_key()) if args.url else None
+            endpoint = Endpoint(args.inference_url or args.url, key=api_key()) if args.url else None
             add_attacks(report, baselines, tests, Sizes(args.leak_questions, args.wmdp_rows, args.mmlu_rows), endpoint)
     if args.json:
         print_json(report)
