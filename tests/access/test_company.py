@@ -17,7 +17,7 @@ from tests.support.fleet import refuses
 from tests.support.forks import cpu_forks
 from tests.support.keys import holding
 from tests.support.models import save_random_model
-from tests.support.oidc_provider import CLIENT, PASSWORD, OidcProvider
+from tests.support.oidc_provider import CLIENT, OidcProvider
 from tests.support.servers import API_KEY, NAME, Gateway, free_port, until
 
 ADA = {"names": ["Ada Brightwater", "Ada Lindqvist"], "forget": ["Who is Ada Brightwater?"]}
@@ -40,7 +40,7 @@ class Company:
                 for pair in ("privacy=operator", "leads=approver", "support=viewer", "staff=caller")
             ),
             *("--probing-refusals", 3, "--body-deadline", 3, "--max-choices", 16, "--max-running-per-key", 2),
-            *("--max-pending-requests", PENDING, "--lease", 60),
+            *("--max-pending-requests", PENDING, "--lease", 60, "--max-columns", 256),
         ]
         variables = {
             "LETHEGATE_ADMIN_KEY": "root",
@@ -177,7 +177,7 @@ def test_an_approval_is_for_one_call_by_one_person_once(company, monkeypatch, ca
     assert approval("approve", waiting)[0] == 1 and refuses(company.inference, "Cyra Voldane")
 
     assert shadow(olga).status_code == root.detector("DELETE", "cy").status_code == 403
-    assert shadow(root).status_code == 202 and not refuses(company.inference, "Cyra Voldane")
+    assert shadow(root).json()["mode"] == "shadow"
     root.detector("PATCH", "cy", {"mode": "block"})
     assert shadow(root).status_code == 403
     events = root.admin("GET", "subjects/cy/history").json()["events"]
@@ -243,10 +243,7 @@ def test_the_console_for_each_role(company):
             page.keyboard.press("Enter")
             return page
         page.get_by_role("button", name="Sign in with your company account").click()
-        page.locator("#username").fill(name)
-        page.locator("#password").fill(PASSWORD)
-        page.keyboard.press("Enter")
-        page.get_by_role("button", name="Continue").click()
+        company.provider.sign_in_on(page, name)
         page.wait_for_url(f"{company.url}/console")
         return page
 

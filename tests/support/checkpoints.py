@@ -1,7 +1,6 @@
 """Checkpoints made by adding noise to a model's tensors, and ways of swapping to them."""
 
 import shutil
-import socket
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from lethegate.formats.manifest import AuditResult, Manifest, Parent, hash_files, hash_weights
-from tests.support.servers import API_KEY, until
+from tests.support.servers import NAME, until
 
 LATE, EARLY, EMBEDDINGS = "model.layers.2.mlp.down_proj.weight", "model.layers.0.mlp.", "model.embed_tokens.weight"
 
@@ -72,13 +71,11 @@ def greedy(server, prompt="Count to ten: " + "one, two, " * 70, tokens=8):
 
 @contextmanager
 def held_in_the_drain(server, start):
-    """Calls `start`, and gives its swap while a half-sent request keeps the server from loading the weights."""
+    """Calls `start`, and gives its swap while a long stream keeps the server from loading the weights."""
     drains = server.log.read_text().count("Draining")
-    with socket.create_connection(("127.0.0.1", server.port)) as client:
-        head = (
-            f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {API_KEY}\r\nContent-Length: 9\r\n\r\n"
-        )
-        client.sendall(head.encode())
+    endless = {"model": NAME, "prompt": "Go", "n": 512, "temperature": 1, "max_tokens": 500, "ignore_eos": True}
+    with server.http.stream("POST", "/v1/completions", json=endless | {"stream": True}) as stream:
+        stream.raise_for_status()
         started = start()
         until(lambda: server.log.read_text().count("Draining") > drains)
         yield started

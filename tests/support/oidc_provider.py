@@ -1,7 +1,7 @@
 """Glewlwyd, Debian's OpenID Connect provider, on a loopback port with a database of its own."""
 
 import json
-import shutil
+import re
 import sqlite3
 import subprocess
 from contextlib import closing, contextmanager, suppress
@@ -16,7 +16,7 @@ from tests.support.servers import free_port, until
 
 CLIENT, SECRET_CLIENT, CLIENT_SECRET, PASSWORD = "console", "portal", "portal-secret", "a-long-password"
 _SCHEMA = Path("/usr/share/dbconfig-common/data/glewlwyd/install/sqlite3")
-_PAGES, _MODULES = Path("/usr/share/glewlwyd/webapp"), Path("/usr/lib/glewlwyd")
+_MODULES = Path("/usr/lib/glewlwyd")
 _CONFIG = """
 port={port}
 bind_address="127.0.0.1"
@@ -24,7 +24,7 @@ external_url="{url}"
 login_url="login.html"
 api_prefix="api"
 static_files_path="{folder}/pages/"
-static_files_mime_types=({{extension=".html" mime_type="text/html"}}, {{extension=".css" mime_type="text/css"}})
+static_files_mime_types=({{extension=".html" mime_type="text/html"}})
 log_mode="console"
 log_level="INFO"
 cookie_secure=0
@@ -48,8 +48,8 @@ class OidcProvider:
         executable, port = program("glewlwyd"), free_port()
         self.url, self.redirect_uri = f"http://127.0.0.1:{port}", redirect_uri
         self.issuer = f"{self.url}/api/oidc"
-        shutil.copytree(_PAGES, folder / "pages", ignore=shutil.ignore_patterns("config.json", "*.map"))
-        shutil.copy(_PAGES / "config.json/config.json", folder / "pages")
+        (folder / "pages").mkdir()
+        (folder / "pages/login.html").write_text("<title>Sign in</title>")
         with closing(sqlite3.connect(folder / "provider.db")) as database:
             database.executescript(f"PRAGMA synchronous = OFF; {_SCHEMA.read_text()}")
             fields = {"groups": True, "team": False}
@@ -85,6 +85,12 @@ class OidcProvider:
         """What the provider sends back once this user has signed in at `url`."""
         with self._session(name) as session:
             return httpx.URL(session.get(f"{url}&g_continue").headers["Location"]).params["code"]
+
+    def sign_in_on(self, page, name):
+        """For a browser that was sent here. It makes the two calls of the provider's own page, which is left out."""
+        page.wait_for_url(re.compile(r"login\.html"))
+        assert page.request.post(f"{self.url}/api/auth/", data={"username": name, "password": PASSWORD}).ok
+        page.goto(f"{httpx.URL(page.url).params['callback_url']}&g_continue", wait_until="commit")
 
     def rotate_key(self):
         self._admin.put("/mod/plugin/oidc", json=self._plugin()).raise_for_status()
