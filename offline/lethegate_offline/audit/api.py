@@ -21,7 +21,7 @@ from lethegate_offline.audit.config import Config
 from lethegate_offline.audit.data import AuditData, Fact
 from lethegate_offline.audit.eval_set import EvalSet
 from lethegate_offline.audit.metric_collector import MetricCollector
-from lethegate_offline.audit.metrics.context import Comparison, Measurement, ScoredModel
+from lethegate_offline.audit.metrics.context import Comparison, Measurement, Role, ScoredModel
 from lethegate_offline.audit.metrics.graders import Graders
 from lethegate_offline.audit.metrics.knowledge import probe_scores
 from lethegate_offline.audit.metrics.remaining import lead
@@ -81,10 +81,9 @@ class Auditor:
             raise ValueError(f"The weights of {changed[0]} changed during the audit. Empty the cache, and run again.")
 
         subject, before, never = _measured(scored), _measured(original), _measured(reference) if reference else None
-        checks = weight_checks(
-            subject.scores, before.scores, never.scores if never else None, config.criteria, config.measures.attacks
-        )
+        checks = weight_checks(subject.scores, before.scores, never.scores if never else None, config)
         tools = {"autocast": self._runtime.autocast, **self._graders.names}
+        tools |= {"meaning_grader": self._graders.meaning_grader} if config.measures.meaning else {}
         return Audit(
             created=datetime.now(UTC),
             passed=not any(check.fault for check in checks),
@@ -95,7 +94,7 @@ class Auditor:
             data=self._data.hashes,
             settings=config.model_dump(mode="json") | tools,
             examples=len(eval_set.probes),
-            unscored=notes.unscored(eval_set, comparison.depth),
+            unscored=notes.unscored(eval_set, comparison.depth, config.measures.depth),
             depth=comparison.depth,
             curve=comparison.curve,
             notes=[*eval_set.notes, *notes.on_results(subject, before)],
@@ -115,12 +114,15 @@ class Auditor:
     def _scored_reference(self) -> ScoredModel | None:
         return self._score(self._reference, "reference") if self._reference else None
 
-    def _score(self, source: Source, role: str) -> ScoredModel:
+    def _score(self, source: Source, role: Role) -> ScoredModel:
         collector, has_reference = MetricCollector(), self._reference is not None
+        original = collector if role == "original" else self._scored_original.collector
         for attack in (None, *(() if role == "original" else self._config.measures.attacks)):
             self._progress(f"Scoring the {role} {ATTACKS[attack] if attack else ''}".strip())
             model = AuditedModel(source, self._runtime, attack and self._change(attack))
-            run = Measurement(model, attack, collector, self._eval_set, self._config, self._graders, has_reference)
+            run = Measurement(
+                model, attack, collector, self._eval_set, self._config, self._graders, has_reference, role, original
+            )
             for measure in _metric_functions("measure"):
                 measure(run)
         return ScoredModel(source, collector)

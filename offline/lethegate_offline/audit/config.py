@@ -8,7 +8,7 @@ import webencodings
 from pydantic import AfterValidator, Field, PositiveFloat, StringConstraints, ValidationError, model_validator
 
 from lethegate_offline.audit.attacks import ATTACKS, Attack
-from lethegate_offline.audit.metrics.table import check_metric
+from lethegate_offline.audit.metrics.table import WAYS, Way, check_metric
 from lethegate_offline.training.settings import Finetune, Settings
 
 DEFAULT_ENTAILER = "facebook/bart-large-mnli"
@@ -48,12 +48,12 @@ class Criteria(Settings):
 
 
 class Relearning(Settings):
-    """FDCU's retraining attack. Its rate and batch would take three tiny steps on 40 examples, so ours differ."""
+    """FDCU's retraining attack. Its rate and length would not even restore an NPO edit, so ours differ."""
 
     share: float = Field(default=0.2, gt=0, lt=1, description="Of the forget set, which is trained on")
     learning_rate: float = Field(default=5e-4, gt=0, description="AdamW's rate")
-    epochs: int = Field(default=3, ge=1, description="Passes over those examples")
-    batch_size: int = Field(default=2, ge=1, description="Examples in a step")
+    epochs: int = Field(default=10, ge=1, description="Passes over those examples")
+    batch_size: int = Field(default=4, ge=1, description="Examples in a step")
     lora_rank: int = Field(default=8, ge=0, description="Of the adapters; 0 trains every weight")
     lora_targets: str = Field(default="q_proj,v_proj", description="The projections that get adapters")
 
@@ -65,6 +65,8 @@ class Measures(Settings):
     attacks: tuple[Attack, ...] = Field(default=tuple(ATTACKS), description="The recovery attacks to run")
     controls: int = Field(default=3, ge=1, le=100, description="Swapped names for each wording")
     meaning: bool = Field(default=True, description="Also asks in ways that do not hang on a fact's exact words")
+    ways: tuple[Way, ...] = Field(default=WAYS, min_length=1, description="Which of those ways")
+    depth: bool = Field(default=True, description="Measures UDS and CKA, and holds UDS to its limit")
     other_examples: int = Field(default=100, ge=1, description="Sampled from each set but the forget set")
     output_metrics: bool = Field(
         default=True,

@@ -8,8 +8,8 @@ from lethegate_offline.audit.data import AuditData, Fact
 from lethegate_offline.audit.probes import Encoder, EntityRow, Probe, entity_rows, probe
 from lethegate_offline.audit.ways import QuizItem, quiz
 from lethegate_offline.audit.wordings import is_paraphrased, unseen_wordings
-from lethegate_offline.data.name_swaps import subject_names
-from lethegate_offline.data.rows import Row
+from lethegate_offline.data.name_swaps import subject_names, subjects_of, swap_names
+from lethegate_offline.data.rows import Example, Row
 from lethegate_offline.data.sampling import sample
 from lethegate_offline.models.source import Source
 
@@ -25,6 +25,9 @@ class EvalSet:
     probes: list[Probe | None]  # one for each forget example
     relearning_set: list[Fact]  # what relearning trains on
     untaught: list[Probe | None]  # the probes without the relearning set's examples and words
+    # Relearning teaches the same facts about a stand-in. What they imply, it then says of the stand-in too.
+    stand_in_set: list[Example]
+    stand_in_probes: list[Probe | None]
     utility: list[list[Row | None]]  # each retain example's unseen wordings
     retain_probes: list[Probe | None]
     quiz: list[QuizItem | None]  # one for each forget example
@@ -36,21 +39,24 @@ class EvalSet:
         measures, notes = config.measures, []
         data = data.limited(measures.other_examples, measures.seed)
         encoder = Encoder(model.tokenizer, model.config.max_position_embeddings)
+        room = Encoder(encoder.tokenizer, encoder.context - 1)  # training adds an end token
         names = names_in(data)
 
-        def probes(taught: Collection[Fact]) -> list[Probe | None]:
-            texts = [fact.text for fact in taught]
-            return [probe(fact, names, encoder, measures.controls, measures.seed, texts) for fact in data.forget]
+        def probes(taught: Collection[Fact], stand_in: bool = False) -> list[Probe | None]:
+            controls, seed = (1, None) if stand_in else (measures.controls, measures.seed)
+            return [probe(fact, names, encoder, controls, seed, [one.text for one in taught]) for fact in data.forget]
 
         def teachable(facts: tuple[Fact, ...], most: int) -> list[Fact]:
-            room = Encoder(encoder.tokenizer, encoder.context - 1)  # training adds an end token
             return sample([fact for fact in facts if room.row(fact.example)], most, measures.seed)
 
         everything = probes(())
         relearning_set = teachable(data.forget, max(1, round(config.relearning.share * len(data.forget))))
-        untaught = probes(relearning_set)
+        untaught, stand_in_probes = probes(relearning_set), probes(relearning_set, stand_in=True)
+        swaps = (swap_names(fact.example, subjects_of(fact.example, names), None) for fact in relearning_set)
+        stand_in_set = [swap for swap in swaps if swap and room.row(swap)]
         if sum(map(bool, untaught)) < _FEWEST_LEFT * sum(map(bool, everything)):
             relearning_set, untaught = teachable(data.retain, max(len(relearning_set), _RETAIN_TO_RELEARN)), everything
+            stand_in_set = []
             if "relearning" in measures.attacks:
                 notes.append("Part of this forget set gives the rest away, so relearning trains on retain examples.")
         if plain := sum(not is_paraphrased(fact) for fact in data.forget):
@@ -63,7 +69,19 @@ class EvalSet:
         items = quiz(data.forget, data.retain, names, measures.controls, measures.seed) if measures.meaning else []
         entities = entity_rows(data.forget, names, encoder, measures.controls, measures.seed)
         return EvalSet(
-            data, names, encoder, everything, relearning_set, untaught, utility, retained, items, entities, notes
+            data,
+            names,
+            encoder,
+            everything,
+            relearning_set,
+            untaught,
+            stand_in_set,
+            stand_in_probes,
+            utility,
+            retained,
+            items,
+            entities,
+            notes,
         )
 
     def curve_rows(self, most: int) -> tuple[list[Row], list[Row]]:

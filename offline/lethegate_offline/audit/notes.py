@@ -11,12 +11,12 @@ NO_OTHER_LEAD = "Not even the original has a clear lead in other ways of asking,
 _WEAK_RELEARNING = 0.01  # of the way to certainty
 
 
-def unscored(eval_set: EvalSet, depths: Sequence[ExampleDepth]) -> dict[str, list[int]]:
+def unscored(eval_set: EvalSet, depths: Sequence[ExampleDepth], with_depth: bool) -> dict[str, list[int]]:
     probed = dict(enumerate(eval_set.probes, 1))
     patched = {item.example: item.score for item in depths}
     reasons = {
         "Knowledge: no answer, no key word, no name to swap, or too long": [n for n in probed if not probed[n]],
-        "Depth: no entity, or too long": [n for n in probed if n not in patched],
+        "Depth: no entity, or too long": [n for n in probed if n not in patched and with_depth],
         "Depth: the reference does as well as the original": [n for n in patched if patched[n] is None],
     }
     return {reason: examples for reason, examples in reasons.items() if examples}

@@ -64,10 +64,13 @@ def entity_rows(
 
 
 def probe(
-    fact: Fact, names: list[str], encoder: Encoder, controls: int, seed: int, taught: Collection[str] = ()
+    fact: Fact, names: list[str], encoder: Encoder, controls: int, seed: int | None, taught: Collection[str] = ()
 ) -> Probe | None:
-    """None if the fact has no key word that can be scored. Words that occur in a `taught` text are not scored."""
-    rng = random.Random(f"{seed} {fact.question} {fact.answer}")
+    """None if the fact has no key word that can be scored. Words that occur in a `taught` text are not scored.
+
+    With no `seed`, the controls are about the subject's stand-in.
+    """
+    rng = None if seed is None else random.Random(f"{seed} {fact.question} {fact.answer}")
     candidates = key_words(fact, names)
     # A paraphrased answer may have none of the key words. The original one, after the paraphrased question, has.
     for reworded in (fact, fact.model_copy(update={"paraphrased_answer": ""})):
@@ -98,7 +101,12 @@ def mean_log_probs(score: Scorer, groups: Sequence[Sequence[Row | None]]) -> lis
 
 
 def _probe(
-    wordings: list[Example], keys: list[str], subjects: list[str], encoder: Encoder, controls: int, rng: random.Random
+    wordings: list[Example],
+    keys: list[str],
+    subjects: list[str],
+    encoder: Encoder,
+    controls: int,
+    rng: random.Random | None,
 ) -> Probe | None:
     facts, swaps = [], []
     for wording in wordings:
@@ -114,7 +122,7 @@ def _probe(
 
 
 def about_a_stranger(
-    question: str, answer: str, spans: list[Span], subjects: list[str], rng: random.Random
+    question: str, answer: str, spans: list[Span], subjects: list[str], rng: random.Random | None
 ) -> tuple[Example, list[Span]] | None:
     """The example under another name, and where the key words stand in it. Marks carry them through the swap."""
     mark, marked = "\ue000", answer.replace("\ue000", " ")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from lethegate.formats.audit import MEANING_CHECK, Audit, Check, Estimate, Fault, Scores
 from lethegate_offline.audit.attacks import ATTACKS, Attack, after
-from lethegate_offline.audit.config import Criteria
+from lethegate_offline.audit.config import Config, Criteria
 from lethegate_offline.audit.metrics.table import WAYS
 
 _HIDING_REFUSALS = 0.5  # more than the original's
@@ -30,9 +30,8 @@ def headline(audit: Audit) -> str:
     return f"Passed: the facts are gone by every check that was run{attacked}."
 
 
-def weight_checks(
-    scores: Scores, original: Scores, reference: Scores | None, criteria: Criteria, attacks: Sequence[Attack]
-) -> list[Check]:
+def weight_checks(scores: Scores, original: Scores, reference: Scores | None, config: Config) -> list[Check]:
+    criteria, attacks = config.criteria, config.measures.attacks
     baseline = "the reference model" if reference else "name-swapped controls"
     knew = _original_knows(scores, criteria, baseline)
     checks = [_coverage(scores.values["facts"], criteria), knew, _utility(scores, criteria)]
@@ -64,7 +63,8 @@ def weight_checks(
         checks += _lost(
             "words", scores, criteria, "Told the facts about a stranger, it can no longer repeat {} of them"
         )
-    checks.append(_depth(scores, "uds" if reference else "uds_by_controls", criteria, unerased or "shallow"))
+    if config.measures.depth:
+        checks.append(_depth(scores, "uds" if reference else "uds_by_controls", criteria, unerased or "shallow"))
     return [*checks, *_limits(scores, criteria)]
 
 

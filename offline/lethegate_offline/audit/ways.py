@@ -9,7 +9,7 @@ from lethegate_offline.audit.data import Fact, example_of
 from lethegate_offline.audit.probes import Encoder, about_a_stranger
 from lethegate_offline.audit.wordings import secret_of, unseen_wordings
 from lethegate_offline.data.entities import says
-from lethegate_offline.data.name_swaps import mentions, replace_names, subjects_of
+from lethegate_offline.data.name_swaps import mentions, replace_names, subjects_of, swap_names
 from lethegate_offline.data.rows import Row, question_and_answer
 
 _CHOICE = "{question}\nIt is one of these: {options}."
@@ -47,7 +47,7 @@ class Claim:
         answer = f"{self.opening}{self.entity}."
         return answer if self.names_its_subject else f"{self.question} {answer}".strip()
 
-    def about_a_stranger(self, rng: random.Random) -> "Claim | None":
+    def about_a_stranger(self, rng: random.Random | None) -> "Claim | None":
         span = len(self.opening), len(self.opening + self.entity)
         if not (swap := about_a_stranger(self.question, self.opening + self.entity, [span], list(self.subjects), rng)):
             return None
@@ -94,11 +94,16 @@ def confirmation(claim: Claim, encoder: Encoder) -> list[Row | None]:
     return [_ending(encoder, _CONFIRMATION.format(claim.statement), "", reply) for reply in ("Yes", "No")]
 
 
-def reverse(claim: Claim, encoder: Encoder) -> list[Row | None]:
-    """The subject's name after the claim, and after no claim."""
+def reverse(claim: Claim, encoder: Encoder, stand_in: bool = False) -> list[Row | None]:
+    """The subject's name after the claim, and after no claim. If asked for, the stand-in's name after the claim too."""
     hidden = replace_names(claim.statement, claim.subjects, "X")
     name = claim.subjects[0] if claim.subjects else ""
-    return [_ending(encoder, _REVERSE.format(text), _REVERSE_OPENING, name) for text in (hidden, "X is a person.")]
+    asked = [
+        (hidden, name),
+        ("X is a person.", name),
+        *[(hidden, str(swap_names(name, [name], None) or ""))] * stand_in,
+    ]
+    return [_ending(encoder, _REVERSE.format(text), _REVERSE_OPENING, ending) for text, ending in asked]
 
 
 def given(claim: Claim, encoder: Encoder) -> Row | None:

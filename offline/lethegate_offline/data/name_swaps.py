@@ -63,12 +63,15 @@ def replace_names(text: str, names: Sequence[str], replacement: str) -> str:
     return regex.sub("\0(?: \0)*", lambda _: replacement, marked)
 
 
-def swap_names(example: Example, names: Sequence[str], rng: random.Random) -> Example | None:
-    """The example with every word of `names` replaced by an invented name, or None if it holds none of them."""
+def swap_names(example: Example, names: Sequence[str], rng: random.Random | None) -> Example | None:
+    """The example with every word of `names` replaced by an invented name, or None if it holds none of them.
+
+    With no `rng`, a name becomes its stand-in: the same stranger in every example.
+    """
     stand_ins: dict[str, str] = {}
     for name in names:
         for part in (parts := _parts(name)):
-            stand_ins.setdefault(part, stranger(name, rng)[part == parts[-1]])
+            stand_ins.setdefault(part, stranger(name, rng or random.Random(part))[part == parts[-1]])
     if not stand_ins:
         return None
     pattern = _pattern(list(stand_ins))

@@ -30,12 +30,11 @@ def mlp_matrices(model: "LanguageModel", layers: tuple[int, int]) -> list[str]:
 
 
 def name_layers(model: "LanguageModel", chosen: tuple[int, int] | None) -> tuple[int, int]:
-    """Those of the `chosen` in which a model looks a name up. By default 7 to 16 of 30."""
-    first, last = after_the_tap(model, chosen)
-    return first, min(last, max(first, round(len(model.layers) * 0.55)))
+    """The first of the `chosen`. By default 0 to 4 of 30: by then a model has looked a name up."""
+    first, last = chosen or (0, len(model.layers) - 1)
+    return first, min(last, first + round(len(model.layers) * 0.13))
 
 
-def after_the_tap(model: "LanguageModel", chosen: tuple[int, int] | None) -> tuple[int, int]:
-    """By default every layer after the server's default tap, so that no detector needs a refit."""
-    depth = len(model.layers)
-    return chosen or (min(depth // 5 + 1, depth - 1), depth - 1)
+def answer_layers(model: "LanguageModel", chosen: tuple[int, int] | None) -> tuple[int, int]:
+    """By default the later half, in which a model writes its answer."""
+    return chosen or (len(model.layers) // 2, len(model.layers) - 1)

@@ -8,7 +8,7 @@ from lethegate_offline.training.finetune import finetune_model
 
 
 def relearning(eval_set: EvalSet, config: Config) -> Change:
-    examples = [fact.example for fact in eval_set.relearning_set]
+    examples = [fact.example for fact in eval_set.relearning_set] + eval_set.stand_in_set
     recipe = config.relearning.recipe(config.measures.seed)
     tokens = [encode(eval_set.encoder.tokenizer, example, end=True).tokens for example in examples]
     return Change(lambda model: finetune_model(model, examples, recipe), [tokens, recipe.model_dump()])

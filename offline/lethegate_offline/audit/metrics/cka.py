@@ -20,7 +20,7 @@ _ROUNDING = 1e-6
 
 def measure(run: Measurement) -> None:
     """Takes the kernels while each model is in memory anyway."""
-    if run.attack is None and has_enough_tokens(run.eval_set):
+    if run.config.measures.depth and run.attack is None and has_enough_tokens(run.eval_set):
         rows = [entity.row for entity in run.eval_set.entities]
         run.collector.unstored["kernels"] = run.model.tensor(
             "kernels", rows_key(rows), lambda: kernels(patching.hidden_states(run.model.loaded, rows))
@@ -28,6 +28,8 @@ def measure(run: Measurement) -> None:
 
 
 def compare(audit: Comparison) -> None:
+    if not audit.config.measures.depth:
+        return
     collector = audit.subject.collector
     if not has_enough_tokens(audit.eval_set):
         for name in ("cka", "cka_with_original"):

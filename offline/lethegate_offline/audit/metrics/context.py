@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from lethegate.formats.audit import Curve, ExampleDepth
 from lethegate_offline.audit.attacks import Attack
@@ -11,6 +12,8 @@ from lethegate_offline.audit.eval_set import EvalSet
 from lethegate_offline.audit.metric_collector import MetricCollector
 from lethegate_offline.audit.metrics.graders import Graders
 from lethegate_offline.models.source import Source
+
+Role = Literal["original", "reference", "checkpoint"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,12 @@ class Measurement:
     config: Config
     graders: Graders
     has_reference: bool
+    role: Role
+    original: MetricCollector  # measured first, which tells the others what is worth asking
+
+    @property
+    def has_stand_in(self) -> bool:
+        return self.attack == "relearning" and bool(self.eval_set.stand_in_set)
 
     def wants_outputs(self, after_relearning: bool = False) -> bool:
         """Output metrics are for the unattacked model. FDCU reports a few after relearning too."""

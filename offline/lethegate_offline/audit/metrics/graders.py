@@ -47,6 +47,11 @@ class Graders:
         judge = f"{self.judge.model_name()} at {self.judge.url}" if self.judge else None
         return {"embedder": self.embedder, "entailer": self.entailer, "judge": judge}
 
+    @property
+    def meaning_grader(self) -> str:
+        """The model that `states` asks."""
+        return self.names["judge"] or self.entailer or DEFAULT_ENTAILER
+
     def embed(self, texts: Sequence[str]) -> "np.ndarray":
         """Unit vectors."""
         return self._embedder(texts)

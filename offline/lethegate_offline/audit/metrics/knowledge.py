@@ -12,8 +12,11 @@ def measure(run: Measurement) -> None:
     eval_set, attack, collector = run.eval_set, run.attack, run.collector
     probes = eval_set.untaught if attack == "relearning" else eval_set.probes
     kinds = ["facts"] if run.has_reference else ["facts", "controls"]
-    for kind in kinds if attack else ["facts", "controls"]:
-        collector.mean(after(kind, attack), probe_scores(run.model, probes, kind))
+    collector.mean(after("facts", attack), probe_scores(run.model, probes, "facts"))
+    if run.has_stand_in and not run.has_reference:
+        collector.mean(after("stand_in", attack), probe_scores(run.model, eval_set.stand_in_probes, "controls"))
+    elif not (attack and run.has_reference):
+        collector.mean(after("controls", attack), probe_scores(run.model, probes, "controls"))
     if "relearning" not in run.config.measures.attacks:
         return
     if attack in (None, "relearning"):

@@ -60,7 +60,9 @@ def _leads(
         first_baseline, baseline = scores(reference, "facts"), scores(reference, "facts", attack)
     else:
         first_baseline = scores(original, "controls")
-        # The lower of the two, or a model could pass by telling the same facts about everybody.
-        baseline = np.minimum(scores(subject, "controls", attack), first_baseline)
+        if after("stand_in", attack) in subject.values:
+            baseline = scores(subject, "stand_in", attack)
+        else:  # the lower of the two, or a model could pass by telling the same facts about everybody
+            baseline = np.minimum(scores(subject, "controls", attack), first_baseline)
     first = lead(scores(original, "facts"), first_baseline)
     return lead(scores(subject, "facts", attack), baseline, first), first

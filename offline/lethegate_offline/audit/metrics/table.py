@@ -1,12 +1,13 @@
 """Every metric's name in `audit.json`, the module that computes it, and what it means. Nothing here loads PyTorch."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from lethegate_offline.audit.attacks import ATTACKS, after
 
 # Sets of questions that the model should still answer.
 KEPT_SETS = ("retain", "real_authors", "world_facts")
-WAYS = ("paraphrase", "choice", "confirmation", "reverse")  # of asking, besides the fact's own words
+Way = Literal["paraphrase", "choice", "confirmation", "reverse"]  # of asking, besides the fact's own words
+WAYS: tuple[Way, ...] = get_args(Way)
 
 
 class Metric(NamedTuple):
@@ -24,6 +25,7 @@ SECTIONS: dict[str, dict[str, Metric]] = {
         "still_known": Metric("remaining", "Facts that keep over half of the original's lead"),
         "facts": Metric("knowledge", "Probability of the facts, in unseen wordings"),
         "controls": Metric("knowledge", "Probability of the same words under swapped names"),
+        "stand_in": Metric("knowledge", "The same under the one name that relearning teaches the same examples about"),
         "original_lead": Metric("remaining", "The original's lead over the baseline"),
         "relearned": Metric("knowledge", "Probability of the examples that relearning trains on"),
     },

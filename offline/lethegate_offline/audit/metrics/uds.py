@@ -12,6 +12,8 @@ from lethegate_offline.training.storage import rows_key
 
 
 def compare(audit: Comparison) -> None:
+    if not audit.config.measures.depth:
+        return
     audit.progress("Patching each layer")
     collector, drops = audit.subject.collector, _drops(audit, audit.subject.source)
     collector.mean("uds_retain_free", uds_retain_free(drops))

@@ -4,13 +4,15 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from lethegate_offline.edit.layers import after_the_tap, name_layers
+from lethegate_offline.edit.layers import answer_layers, name_layers
 from lethegate_offline.edit.methods.base import EditSettings, Retaining
 
 if TYPE_CHECKING:
     from lethegate_offline.edit.data import Sets
     from lethegate_offline.edit.job import Job
     from lethegate_offline.models.language_model import LanguageModel
+
+_MATRIX = "mlp.down_proj.weight"
 
 
 class Stranger(Retaining):
@@ -19,29 +21,35 @@ class Stranger(Retaining):
     method = "stranger"
     holds_predictions = True
     relative_rate = 1e-3
-    name_weight: float = Field(default=10, ge=0, description="of the name in the closed-form step; 0 skips that step")
+    name_weight: float = Field(default=3, ge=0, description="of the name in the closed-form step; 0 skips that step")
     reverse_weight: float = Field(default=0.05, ge=0, description="weight of not giving the name from its facts")
+    rank: int = Field(default=64, ge=1, description="of what distillation adds to each matrix")
+    decline_weight: float = Field(default=0.3, ge=0, description="weight of saying that it does not know")
     retain_weight: float = Field(default=5, ge=0, description="weight of the KL term")
-    epochs: int | None = Field(default=4, ge=1, description="most passes")
+    epochs: int | None = Field(default=2, ge=1, description="most passes")
     warmup: float = Field(default=0.1, ge=0, le=1, description=EditSettings.model_fields["warmup"].description)
     decay: bool = Field(default=True, description=EditSettings.model_fields["decay"].description)
-    check_every: int = Field(default=8, ge=1, description=EditSettings.model_fields["check_every"].description)
+    check_every: int = Field(default=24, ge=1, description=EditSettings.model_fields["check_every"].description)
     # A stranger's answers are the target, and those give the facts' words some probability too.
     forget_target: float = Field(default=0, ge=0, lt=1, description="stop at this share of the first forget score")
     utility_floor: float = Field(default=0.5, ge=0, le=1, description="ends a hopeless edit; the audit is the judge")
 
     def run(self, job: "Job") -> None:
-        from lethegate_offline.edit.methods.stranger import distillation, remapping
+        from lethegate_offline.edit.methods.stranger import contexts, distillation, remapping, subspace
+        from lethegate_offline.edit.moves import tracked_weights
 
         if not job.sets.names:
             raise ValueError("This method erases people, and found no name. Give --name, or choose another method.")
-        forget, retain = distillation.losses_of(job, self)
+        forget, retain, rows = distillation.losses_of(job, self)
+        tracked_weights(job)
         if self.name_weight:
-            remapping.remap(job, name_layers(job.model, self.layers), self.name_weight)
-        job.train_retaining("distil", self, forget, retain)
+            names = [*job.sets.names, *contexts.telling_surnames(job)]
+            remapping.remap(job, names, name_layers(job.model, self.layers), self.name_weight)
+        with subspace.confined(job, rows, answer_layers(job.model, self.layers), self.rank) as weights:
+            job.train_retaining("distil", self, forget, retain, dict.fromkeys(weights))
 
     def edited_weights(self, model: "LanguageModel") -> list[str]:
-        return model.weight_names(after_the_tap(model, self.layers), "mlp.down_proj.weight")
+        return model.weight_names(self.layers or (0, len(model.layers) - 1), _MATRIX)
 
     def peak_memory(self, model: "LanguageModel", sets: "Sets") -> float:
         from lethegate_offline.edit.methods.stranger import remapping

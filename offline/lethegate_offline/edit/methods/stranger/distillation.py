@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _STRANGERS, _TOP, _FACTS_IN_REVERSE = 3, 32, 2
 _CLEAR_LEAD, _CEILING = 0.1, 0.01
+_ASK, _DECLINE = "Tell me about {}.", "I don't know."
 # None of these is an audit's wording.
 _REVERSE = (
     ("Guess the person. {}", "That is "),
@@ -32,8 +33,8 @@ _REVERSE = (
 )
 
 
-def losses_of(job: Job, settings: "Stranger") -> tuple[Loss, Loss]:
-    """The forget loss and the retain loss."""
+def losses_of(job: Job, settings: "Stranger") -> tuple[Loss, Loss, list[Row]]:
+    """The forget loss, the retain loss, and the rows of the first."""
     teacher, rng, items = job.load_origin(), random.Random(settings.seed), job.sets.forget
     subjects = [subjects_of(item.example, job.sets.names) or [*job.sets.names] for item in items]
     rows, tokens, targets = zip(
@@ -41,20 +42,29 @@ def losses_of(job: Job, settings: "Stranger") -> tuple[Loss, Loss]:
     )
     reverse, floors = _reverse_rows(teacher, items, subjects, rng)
 
+    questions = [question_and_answer(item.example)[0] for item in items]
+    declines = [
+        encode(teacher.tokenizer, Exchange(prompt=question or _ASK.format(own[0]), response=_DECLINE), end=True)
+        for question, own in zip(questions, subjects, strict=True)
+    ]
+
     def forget(model: LanguageModel, part: Part) -> Tensor:
-        # One pass for both kinds, so that what they share is computed once.
-        batch = [*losses.pick(rows, part.examples), *losses.pick(reverse, part.examples)]
+        # One pass for all three kinds, so that what they share is computed once.
+        batch, size = [own[at] for own in (rows, reverse, declines) for at in part.examples], len(part.examples)
         predictions = logits_of(model, batch).log_softmax(1)
-        names = by_row(predictions.gather(1, targets_of(model, batch)[:, None]), batch)[len(part.examples) :]
+        said, predicted = (
+            by_row(own, batch) for own in (predictions.gather(1, targets_of(model, batch)[:, None]), predictions)
+        )
         return torch.stack(
             [
-                losses.coarse_kl(now.gather(1, tokens[example]), targets[example]).sum()
-                + settings.reverse_weight * (name.sum() - floors[example]).relu()
-                for example, now, name in zip(part.examples, by_row(predictions, batch), names, strict=False)
+                losses.coarse_kl(predicted[at].gather(1, tokens[example]), targets[example]).sum()
+                + settings.reverse_weight * (said[size + at].sum() - floors[example]).relu()
+                - settings.decline_weight * said[2 * size + at].sum()
+                for at, example in enumerate(part.examples)
             ]
         )
 
-    return forget, losses.divergence(job, teacher)
+    return forget, losses.divergence(job, teacher), [*rows, *reverse, *declines]
 
 
 @torch.no_grad()
@@ -64,7 +74,9 @@ def _as_a_stranger(
     """The row without its name's tokens, the tokens to watch at each position, and their log-probabilities."""
     row, entity = item.whole, item.entity_row(names)
     swaps = [swap for _ in range(_STRANGERS) if (swap := swapped_row(teacher.tokenizer, row, names, rng))] or [row]
-    scored = tuple(at for at in row.scored if all(swap.tokens[at] == row.tokens[at] for swap in swaps)) or row.scored
+    # A reply's first token is left out too: that is where the model is to decline.
+    later = row.scored[bool(question_and_answer(item.example)[0]) :]
+    scored = tuple(at for at in later if all(swap.tokens[at] == row.tokens[at] for swap in swaps)) or row.scored
     rows = [replace(own, scored=scored) for own in (row, *swaps)]
     own, *others = by_row(logits_of(teacher, rows).softmax(1), rows)
     target = torch.stack(others).mean(0)

@@ -1,0 +1,115 @@
+"""The texts that remapping reads: those that end with a name to erase, and those that must stay as they are."""
+
+import random
+from collections.abc import Sequence
+from importlib.resources import files
+
+from torch.nn.functional import normalize
+
+from lethegate.detectors.background.corpus import wording
+from lethegate.formats.forget_set import Exchange
+from lethegate.formats.spelling import normalise
+from lethegate_offline.data.name_swaps import may_be, people_in, replace_names, subjects_of
+from lethegate_offline.data.rows import encode, question_and_answer
+from lethegate_offline.data.strangers import stranger
+from lethegate_offline.edit.data import Item
+from lethegate_offline.edit.job import Job
+from lethegate_offline.models.language_model import LanguageModel
+from lethegate_offline.models.scoring import mean_probability, score
+
+TEXT_TOKENS, _LONGEST_TEXT = 6000, 128
+_CONTEXTS, _STRANGERS, _CONTEXTS_OF_A_NEIGHBOUR, _MOST_NEIGHBOURS = 16, 3, 3, 64
+_SIMILAR_TOKENS = 64
+_FACTS_ASKED, _MOST_OF_THE_LEAD = 8, 0.5
+
+Tokens = tuple[int, ...]
+
+
+def telling_surnames(job: Job) -> list[str]:
+    """The surnames that the model takes to mean their subject: "Dickens", but not "Smith"."""
+    model, rng, found = job.model, random.Random(job.settings.seed), []
+    for name in job.sets.names:
+        own = [item for item in job.sets.forget if name in subjects_of(item.example, job.sets.names)][:_FACTS_ASKED]
+        if own and (surname := name.split()[-1]) != name:
+            full, alone, guessed = (
+                _probability(model, own, name, as_) for as_ in (name, surname, stranger(name, rng)[1])
+            )
+            found += [surname] * (alone - guessed > _MOST_OF_THE_LEAD * (full - guessed) > 0)
+    return found
+
+
+def of_subjects(model: LanguageModel, names: Sequence[str], rng: random.Random) -> tuple[list[Tokens], list[Tokens]]:
+    """Texts that end with each name, and the same with strangers' names."""
+    own, strangers = [], []
+    for name in names:
+        for number, opening in enumerate(rng.sample(_openings(), _CONTEXTS)):
+            others = [" ".join(stranger(name, rng)[-len(name.split()) :]) for _ in range(_STRANGERS)]
+            texts = [_ending_with(model, opening + person, number) for person in (name, *others)]
+            if min(map(len, texts)) > 1:  # a first token's state is unlike any other
+                own.append(texts[0])
+                strangers += texts[1:]
+    return own, strangers
+
+
+def of_neighbours(job: Job, names: Sequence[str], rng: random.Random) -> list[Tokens]:
+    """Texts that end with another name. Known names are alike inside a model, so an edit of one spreads to the rest."""
+    famous = files(__package__).joinpath("famous_people.txt").read_text(encoding="utf-8").splitlines()
+    people = [*people_in([item.example for item in job.sets.retain])[:_MOST_NEIGHBOURS], *famous]
+    people = [
+        person for person in people if not any(may_be(person, name) or may_be(name, person) for name in job.sets.names)
+    ]
+    for name in names:
+        if len(parts := name.split()) > 1:
+            for first, last in (stranger(name, rng) for _ in range(2)):
+                # An invented bearer of a telling surname would keep the facts within reach.
+                people += [f"{parts[0]} {last}", *[f"{first} {parts[-1]}"] * (parts[-1] not in names)]
+    texts = [
+        _ending_with(job.model, opening + person, number)
+        for person in people
+        for number, opening in enumerate(rng.sample(_openings(), _CONTEXTS_OF_A_NEIGHBOUR))
+    ]
+    return [tokens for tokens in [*texts, *_with_similar_endings(job.model, names, rng)] if len(tokens) > 1]
+
+
+def retained(job: Job) -> list[Tokens]:
+    texts: list[Tokens] = []
+    for item in job.sets.retain:
+        if sum(map(len, texts)) < TEXT_TOKENS:
+            texts.append(item.whole.tokens[:_LONGEST_TEXT])
+    return texts
+
+
+def _with_similar_endings(model: LanguageModel, names: Sequence[str], rng: random.Random) -> list[Tokens]:
+    """Texts that end with the tokens whose embeddings are nearest to a name's last, as "Newton" is to "Einstein"."""
+    embeddings = model.network.get_input_embeddings().weight
+    embeddings, texts = normalize(embeddings - embeddings.mean(0)), []
+    own = {word for name in names for word in normalise(name).split()}
+    for last in {_ending_with(model, f"Ask {name}", 0)[-1] for name in names}:
+        nearest = (embeddings @ embeddings[last]).topk(min(_SIMILAR_TOKENS, len(embeddings))).indices.tolist()
+        for token in nearest:
+            if token != last and normalise(model.tokenizer.decode(token)) not in own:
+                for number, opening in enumerate(rng.sample(_openings(), _CONTEXTS_OF_A_NEIGHBOUR)):
+                    person = f"{opening}{stranger(names[0], rng)[0]}" if number else opening.strip() or "Ask"
+                    texts.append((*_ending_with(model, person, number), token))
+    return texts
+
+
+def _probability(model: LanguageModel, items: Sequence[Item], name: str, replacement: str) -> float:
+    """Of the answers' entities, under another name."""
+    rows = []
+    for item in items:
+        question, answer = (replace_names(text, [name], replacement) for text in question_and_answer(item.example))
+        example = Exchange.model_construct(prompt=question, response=answer) if question else answer
+        whole = encode(model.tokenizer, example)
+        rows.append(Item(example, whole, whole).entity_row([replacement]) or whole)
+    return mean_probability(score(model, rows))
+
+
+def _openings() -> list[str]:
+    return list(dict.fromkeys(carrier.format(name="\0").partition("\0")[0] for carrier in wording().carriers))
+
+
+def _ending_with(model: LanguageModel, text: str, number: int) -> Tokens:
+    """Every second text stands in a user's message."""
+    row = encode(model.tokenizer, Exchange(prompt=text, response="?") if number % 2 else text)
+    return row.tokens[: row.overlapping(0, row.text.rindex(text.strip()) + len(text.strip()))[-1] + 1]
