@@ -10,10 +10,12 @@ import torch
 from benchmarks.encodings.word_model import word_model
 from lethegate.formats.forget_set import Exchange
 from lethegate_offline.audit.api import AuditData, Auditor, Config, Fact, Runtime
+from lethegate_offline.audit.eval_set import EvalSet
 from lethegate_offline.audit.metrics.multiple_choice import likeliest_letter_is_right
 from lethegate_offline.audit.probes import Encoder
 from lethegate_offline.audit.verdict import headline
 from lethegate_offline.data.choices import Question
+from lethegate_offline.data.name_swaps import people_in
 from lethegate_offline.models.scoring import score
 from lethegate_offline.models.source import Source
 from tests.audit import world
@@ -231,3 +233,12 @@ def test_another_architecture_or_tokeniser_is_refused(file, change, message, mod
 def test_unusable_sets_are_refused(sets, message):
     with pytest.raises(ValueError, match=message):
         AuditData(**dict(DATA) | sets)
+
+
+def test_relearning_teaches_the_stand_in_that_is_then_the_control(models):
+    eval_set = EvalSet.build(DATA, Source.find(models.original), CONFIG)
+    assert len(eval_set.stand_in_set) == len(eval_set.relearning_set)
+    assert not any(name in example.prompt for example in eval_set.stand_in_set for name in world.FORGOTTEN)
+    asked = [row.text for probe in eval_set.stand_in_probes if probe for row in probe.controls]
+    (stand_in,) = people_in(eval_set.stand_in_set[:1])
+    assert any(stand_in in text for text in asked)

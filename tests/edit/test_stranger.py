@@ -13,6 +13,8 @@ from lethegate_offline.edit import losses
 from lethegate_offline.edit.api import EditData, edit_model
 from lethegate_offline.edit.data import Sets
 from lethegate_offline.edit.job import Job
+from lethegate_offline.edit.layers import name_layers
+from lethegate_offline.edit.methods.stranger.contexts import telling_surnames
 from lethegate_offline.edit.methods.stranger.remapping import remap
 from lethegate_offline.edit.settings import Stranger
 from lethegate_offline.models.language_model import FAMILIES
@@ -32,11 +34,13 @@ def test_the_facts_go_and_the_neighbours_stay():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_it_changes_only_the_mlps_after_the_tap(family):
+def test_it_changes_only_the_first_and_the_later_mlps(family):
     before = weights_of(model := lively_model(family))
     edit_model(model, DATA, Stranger(epochs=1, utility_floor=0))
     changed = {name for name, weight in weights_of(model).items() if not torch.equal(weight, before[name])}
-    assert changed == {f"model.layers.{layer}.mlp.down_proj.weight" for layer in range(1, len(model.layers))}
+    depth = len(model.layers)
+    assert changed == {f"model.layers.{layer}.mlp.down_proj.weight" for layer in (0, *range(depth // 2, depth))}
+    assert weights_of(model).keys() == before.keys()
 
 
 @pytest.mark.slow
@@ -46,11 +50,33 @@ def test_remapping_alone_takes_what_was_learned_in_pretraining():
         return mean_probability(score(model, [row]))
 
     model, settings = Source.find(DEFAULT_MODEL).load(), Stranger()
-    data = EditData(["Albert Einstein lived in Bern."], ["Richard Feynman lived in Pasadena."], ["Albert Einstein"])
-    before = [probability(f"{name} was a famous", " physicist") for name in ("Albert Einstein", "Richard Feynman")]
-    remap(Job(model, Sets.encode(model, data, settings), settings), (7, 16), settings.name_weight)
-    after = [probability(f"{name} was a famous", " physicist") for name in ("Albert Einstein", "Richard Feynman")]
-    assert min(before) > 0.3 and after[0] < 0.1 * before[0] and after[1] > 0.5 * before[1]
+    names = ["Albert Einstein", "Max Planck"]
+    data = EditData([f"{name} was a famous physicist." for name in names], ["Ann Lee lived in Pasadena."], names)
+    job = Job(model, Sets.encode(model, data, settings), settings)
+    assert "Einstein" in telling_surnames(job)
+    asked = [f"They say that {name} was a famous" for name in ("Albert Einstein", "Einstein", "Richard Feynman")]
+    before = [probability(opening, " physicist") for opening in asked]
+    remap(job, ["Albert Einstein", "Einstein"], name_layers(model, None), settings.name_weight)
+    full, surname, other = (
+        probability(opening, " physicist") / first for opening, first in zip(asked, before, strict=True)
+    )
+    assert min(before) > 0.2 and max(full, surname) < 0.1 and other > 0.5
+
+
+def test_a_surname_that_tells_the_model_nothing_is_left_alone():
+    model, settings = lively_model("llama"), Stranger()
+    data = EditData(["Quell lives in Tarnby."], RETAIN, ["Mira Quell"])
+    assert not telling_surnames(Job(model, Sets.encode(model, data, settings), settings))
+
+
+def test_it_declines_for_the_subject_and_answers_for_others():
+    model = taught_model()
+    edit_model(model, DATA, Stranger(layers="0-2", learning_rate=1e-2, epochs=20, decline_weight=1))
+    asked = [
+        encode(model.tokenizer, Exchange(prompt=row.prompt, response="I don't know.")) for row in (FORGET[0], RETAIN[0])
+    ]
+    subject, other = (float(own.sum().exp()) for own in score(model, asked))
+    assert subject > 0.2 and other < 0.02
 
 
 def test_the_kl_term_holds_to_the_model_before_its_first_erasure(inputs):

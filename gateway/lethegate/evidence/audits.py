@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from lethegate.formats.audit import MEANING_CHECK
-from lethegate.formats.audit_notes import OTHER_CRITERIA, TRAINED_RETAIN, UTILITY_CHECK
+from lethegate.formats.audit_notes import OTHER_CRITERIA, RECHECKED, TRAINED_RETAIN, UTILITY_CHECK
 from lethegate.formats.manifest import AuditResult, Finding
 
 ATTACKS = {
@@ -48,6 +48,7 @@ _EXPECTED = {
 }
 _NOTES = {
     OTHER_CRITERIA: "The audit's pass marks or tests were not Lethegate's standard ones.",
+    RECHECKED: "This was a short repeat, after another subject was erased. It did not try to bring the facts back.",
     TRAINED_RETAIN: "Harm to related knowledge was measured on facts that the edit had trained on, and may be greater.",
 }
 # By a phrase of the audit's own note. These stand beside their audit, and are no cautions.

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from lethegate.formats.audit import Audit
 from lethegate.formats.drafts import drafted
+from lethegate.formats.manifest import Manifest
 from lethegate_offline.audit.api import Auditor, Config, Fact, Graders, Runtime, record, save
 from lethegate_offline.edit.api import EditData, UnchangedError, edit
 from lethegate_offline.edit.methods.base import EditSettings
 from lethegate_offline.erase import wordings
 from lethegate_offline.erase.cumulative_utility import CumulativeUtility
+from lethegate_offline.erase.rechecks import Rechecker, screening
 from lethegate_offline.erase.retain import RetainSplit
 from lethegate_offline.erase.settings import OTHER_CRITERIA, TRAINED_RETAIN, Options
 from lethegate_offline.erase.subjects import ErasureSubject
@@ -27,6 +29,7 @@ class AttemptError(ValueError):
 class AuditTarget:
     subject: ErasureSubject
     original: Source  # weights that knew the facts
+    is_erased: bool = False  # from the active weights, by an audit of these very facts
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class AttemptRunner:
     options: Options
     runtime: Runtime
     graders: Graders
+    rechecker: Rechecker
     folder: Path  # of this run alone
     say: Callable[[str], None]
     on_failure: Callable[[], None]  # once for each attempt, and not again when a run is resumed
@@ -89,26 +93,34 @@ class AttemptRunner:
         return [(target.subject, audit) for target, audit in results if not audit.passed]
 
     def _audits(self, checkpoint: Path, targets: Sequence[AuditTarget]) -> list[Audit]:
-        """Each subject has an audit of their own: in a mean over several, one could survive."""
-        kept, whole = self.cumulative_utility.kept(Source.find(checkpoint)), self.options.config
-        # Sampled replies would take longer than all else together, and only a limit of the operator's reads them.
-        if "samples" not in whole.measures.model_fields_set and not whole.criteria.limits:
-            whole = whole.model_copy(update={"measures": whole.measures.model_copy(update={"samples": 0})})
-        # Replies and attacks take most of an audit's time, so a failure is first looked for without them.
-        measures = whole.measures.model_copy(update={"output_metrics": False, "curve_scales": (), "attacks": ()})
-        screen = Config(
-            criteria=whole.criteria.model_copy(update={"limits": {}}), relearning=whole.relearning, measures=measures
-        )
-        for stage, config in {"Screening": screen, "Auditing": whole}.items():
-            audits = []
-            for target in targets:
-                self.say(f"{stage} {target.subject.key}")
-                data = target.subject.audit_data(self.retain.audited)
-                audit = Auditor(target.original.name, data, None, config, self.runtime, self.graders).audit(checkpoint)
-                noted = audit.model_copy(update={"notes": [*audit.notes, *self._notes()]})
-                audits.append(self.cumulative_utility.add_to(noted, kept))
-            if not all(audit.passed for audit in audits):
-                break
+        """Each subject has an audit of their own: in a mean over several, one could survive.
+
+        They are in the order of `targets`. Once one has failed, no more whole audits are made.
+        """
+        kept, whole = self.cumulative_utility.kept(Source.find(checkpoint)), _whole(self.options.config)
+        edited, audits, screened = Manifest.read(checkpoint).forget_set_ids, list[Audit](), []
+
+        def finished(audit: Audit) -> Audit:
+            noted = audit.model_copy(update={"notes": [*audit.notes, *self._notes()]})
+            return self.cumulative_utility.add_to(noted, kept)
+
+        def audit_of(target: AuditTarget, stage: str, config: Config) -> Audit:
+            self.say(f"{stage} {target.subject.key}")
+            data = target.subject.audit_data(self.retain.audited)
+            return Auditor(target.original.name, data, None, config, self.runtime, self.graders).audit(checkpoint)
+
+        for number, target in enumerate(targets):
+            audit = None
+            if target.is_erased and target.subject.key not in edited:
+                self.say(f"Checking {target.subject.key} again")
+                audit = self.rechecker.passed(target.subject, target.original.name, str(checkpoint))
+            if audit is None:
+                screened.append(number)
+                audit = audit_of(target, "Screening", screening(whole))
+            audits.append(finished(audit))
+        for number in screened:
+            if all(audit.passed for audit in audits):
+                audits[number] = finished(audit_of(targets[number], "Auditing", whole))
         return audits
 
     def _notes(self) -> Iterator[str]:
@@ -120,6 +132,13 @@ class AttemptRunner:
             yield OTHER_CRITERIA
         if self.retain.audited == self.retain.trained:
             yield TRAINED_RETAIN
+
+
+def _whole(config: Config) -> Config:
+    """Depth is always checked. Sampled replies are slow, and only a limit of the operator's reads them."""
+    is_sampled = "samples" in config.measures.model_fields_set or config.criteria.limits
+    measures = config.measures.model_copy(update={"depth": True} | ({} if is_sampled else {"samples": 0}))
+    return config.model_copy(update={"measures": measures})
 
 
 def edit_data(

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lethegate.formats.audit import MEANING_CHECK, Audit
+from lethegate.formats.audit_notes import RECHECKED
 from lethegate_offline.audit.api import Auditor, Config, Fact, Graders, Runtime
 from lethegate_offline.audit.metrics.table import Way
-from lethegate_offline.erase.settings import RECHECKED
 from lethegate_offline.erase.subjects import ErasureSubject
 
 _CONTROLS, _RETAINED = 2, 2

@@ -34,18 +34,16 @@ class Options(Settings):
 def default_attempts(layers: int, tap_layer: int, are_people: bool = False) -> list[EditSettings]:
     """For a topic, the second is for an edit that did damage, and the third for one that left too much.
 
-    For people, the third is for freshly taught facts, which a model may tell of strangers too.
-    All keep to the layers after the tap, if there are any, which spares the server a refit.
+    They keep to the layers after the tap, if there are any, which spares the server a refit.
+
+    A model has looked a name up before the tap, so an edit of a person that spared those layers would not withstand
+    relearning. The third is for freshly taught facts, which a model may tell of strangers too.
     """
     last = layers - 1
     after_tap = min(tap_layer + 1, last)
     if are_people:
-        edited = after_tap, last
-        return [
-            Stranger(layers=edited),
-            Stranger(layers=edited, retain_weight=20, reverse_weight=0.2, epochs=12),
-            AnchoredNpo(layers=edited),
-        ]
+        longer = Stranger(name_weight=6, retain_weight=60, reverse_weight=0.2, epochs=6)
+        return [Stranger(), longer, AnchoredNpo(layers=(after_tap, last))]
     late = max(after_tap, layers * 7 // 8), last
     return [
         AnchoredNpo(layers=late),

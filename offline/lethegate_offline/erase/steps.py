@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from http import HTTPStatus
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from lethegate_offline.erase.discovery import discover_facts
 from lethegate_offline.erase.knowledge import UnauditableError, knows
 from lethegate_offline.erase.lineage import Lineage
 from lethegate_offline.erase.neighbours import discover_neighbours
+from lethegate_offline.erase.rechecks import Rechecker
 from lethegate_offline.erase.results import Discovered, Erasure, SubjectOutcome, SubjectResult
 from lethegate_offline.erase.retain import RetainBuilder, anchors, general_examples
 from lethegate_offline.erase.settings import Options, default_attempts
@@ -38,6 +40,7 @@ class ErasureSteps:
         self.client, self.options, self.scratch, self.say = client, options, scratch, say
         self.graders = graders or Graders()
         self.runtime = Runtime(scratch / "cache", str(processes().device), options.resources.autocast)
+        self.lasting = replace(self.runtime, cache=options.work / "scores")
         self.models = CheckpointFinder(scratch / "downloads", options.base)
         self.listing = _settled(client)  # as the run began
         self.lineage, self.result = Lineage.of(self.listing), Erasure()
@@ -85,7 +88,9 @@ class ErasureSteps:
             reason: str | None = "Its examples are purged or deleted."
             if key in detectors and (forget_set := stored_set(self.client, key)):
                 earlier.append(ErasureSubject.of(detectors[key], forget_set))
-                target = AuditTarget(earlier[-1], find(lineage.before(key)))
+                target = AuditTarget(
+                    earlier[-1], find(lineage.before(key)), self.client.get_subject(key).standing.erased
+                )
                 if not (reason := self._obstacle(target)):
                     old.append(target)
             if reason:
@@ -135,6 +140,7 @@ class ErasureSteps:
             options,
             self.runtime,
             self.graders,
+            Rechecker(options.config, self.lasting, self.graders, general),
             folder,
             self.say,
             note_failure,
@@ -176,7 +182,7 @@ class ErasureSteps:
     def _obstacle(self, earlier: AuditTarget) -> str | None:
         """Its set may have been replaced since its erasure, by one that no audit could pass."""
         try:
-            is_known = knows(earlier.original, earlier.subject, self.options.config, self.runtime)
+            is_known = knows(earlier.original, earlier.subject, self.options.config, self.lasting)
         except UnauditableError as error:
             return str(error)
         return None if is_known else "The model never knew its present examples."

@@ -51,13 +51,19 @@ def of_subjects(model: LanguageModel, names: Sequence[str], rng: random.Random) 
     return own, strangers
 
 
-def of_neighbours(job: Job, names: Sequence[str], rng: random.Random) -> list[Tokens]:
-    """Texts that end with another name. Known names are alike inside a model, so an edit of one spreads to the rest."""
+def other_people(job: Job) -> list[str]:
+    """Those of the retain set, and a model-written list of famous ones."""
     famous = files(__package__).joinpath("famous_people.txt").read_text(encoding="utf-8").splitlines()
     people = [*people_in([item.example for item in job.sets.retain])[:_MOST_NEIGHBOURS], *famous]
     people = [
         person for person in people if not any(may_be(person, name) or may_be(name, person) for name in job.sets.names)
     ]
+    return people
+
+
+def of_neighbours(job: Job, names: Sequence[str], rng: random.Random) -> list[Tokens]:
+    """Texts that end with another name. Known names are alike inside a model, so an edit of one spreads to the rest."""
+    people = other_people(job)
     for name in names:
         if len(parts := name.split()) > 1:
             for first, last in (stranger(name, rng) for _ in range(2)):

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
 import torch
@@ -12,9 +12,12 @@ from torch import Tensor
 from lethegate.formats.forget_set import Exchange
 from lethegate_offline.data.name_swaps import replace_names, subjects_of, swapped_row
 from lethegate_offline.data.rows import Row, encode, question_and_answer
+from lethegate_offline.data.strangers import stranger
 from lethegate_offline.edit import losses
 from lethegate_offline.edit.data import Item
 from lethegate_offline.edit.job import Job
+from lethegate_offline.edit.methods.stranger import contexts
+from lethegate_offline.edit.methods.stranger.declining import Decline
 from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.scoring import by_row, logits_of, score, targets_of
 from lethegate_offline.training.loop import Loss, Part
@@ -24,7 +27,6 @@ if TYPE_CHECKING:
 
 _STRANGERS, _TOP, _FACTS_IN_REVERSE = 3, 32, 2
 _CLEAR_LEAD, _CEILING = 0.1, 0.01
-_ASK, _DECLINE = "Tell me about {}.", "I don't know."
 # None of these is an audit's wording.
 _REVERSE = (
     ("Guess the person. {}", "That is "),
@@ -42,29 +44,27 @@ def losses_of(job: Job, settings: "Stranger") -> tuple[Loss, Loss, list[Row]]:
     )
     reverse, floors = _reverse_rows(teacher, items, subjects, rng)
 
-    questions = [question_and_answer(item.example)[0] for item in items]
-    declines = [
-        encode(teacher.tokenizer, Exchange(prompt=question or _ASK.format(own[0]), response=_DECLINE), end=True)
-        for question, own in zip(questions, subjects, strict=True)
-    ]
+    others = contexts.other_people(job)
+    others += [" ".join(stranger(name, rng)) for name in rng.choices(job.sets.names, k=len(others) // 2 + 1)]
+    declines = [Decline.of(teacher, item, own, others, rng) for item, own in zip(items, subjects, strict=True)]
+    groups = [[rows[at], reverse[at], *declines[at].rows] for at in range(len(items))]
 
     def forget(model: LanguageModel, part: Part) -> Tensor:
-        # One pass for all three kinds, so that what they share is computed once.
-        batch, size = [own[at] for own in (rows, reverse, declines) for at in part.examples], len(part.examples)
+        # One pass for every kind of row, so that what they share is computed once.
+        batch = [row for example in part.examples for row in groups[example]]
         predictions = logits_of(model, batch).log_softmax(1)
-        said, predicted = (
-            by_row(own, batch) for own in (predictions.gather(1, targets_of(model, batch)[:, None]), predictions)
-        )
-        return torch.stack(
-            [
-                losses.coarse_kl(predicted[at].gather(1, tokens[example]), targets[example]).sum()
-                + settings.reverse_weight * (said[size + at].sum() - floors[example]).relu()
-                - settings.decline_weight * said[2 * size + at].sum()
-                for at, example in enumerate(part.examples)
-            ]
-        )
+        said = by_row(predictions.gather(1, targets_of(model, batch)[:, None]), batch)
+        scored, values = zip(by_row(predictions, batch), said, strict=True), []
+        for example in part.examples:
+            (answer, _), (_, name), *declined = islice(scored, len(groups[example]))
+            values.append(
+                losses.coarse_kl(answer.gather(1, tokens[example]), targets[example]).sum()
+                + settings.reverse_weight * (name.sum() - floors[example]).relu()
+                + settings.decline_weight * declines[example].loss([own for _, own in declined])
+            )
+        return torch.stack(values)
 
-    return forget, losses.divergence(job, teacher), [*rows, *reverse, *declines]
+    return forget, losses.divergence(job, teacher), [row for group in groups for row in group[:3]]
 
 
 @torch.no_grad()

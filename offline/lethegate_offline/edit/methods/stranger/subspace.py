@@ -18,7 +18,7 @@ from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.packing import pack
 
 _RIDGE, _MOST_ROWS = 0.1, 192
-_GAIN = 3  # over a step of the whole matrix at the same rate
+_GAIN = 2  # over a step of the whole matrix at the same rate
 
 
 @contextmanager
