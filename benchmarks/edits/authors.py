@@ -53,7 +53,7 @@ def main() -> None:
     audited, names = retain[::_AUDITED_EVERY], subject_names(train.forget)
     data = AuditData(forget=forget, retain=audited, names=names)
     # Only measures that no check reads are left out.
-    config = Config(measures={"samples": 0, "curve_scales": []})
+    config = Config(measures={"samples": 0, "kept_replies": False, "curve_scales": []})
     auditor = Auditor(full, data, args.work / "reference", config, Runtime(args.work / "cache"))
     depth, results = Source.find(full).config.num_hidden_layers, dict[str, Record]()
     attempts = default_attempts(depth, depth // 5, are_people=True)[: args.attempts]

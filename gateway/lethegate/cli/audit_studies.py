@@ -29,7 +29,7 @@ def add_sweep(parser: argparse.ArgumentParser) -> None:
 
 
 def add_meta(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Grade UDS, the logit lens and the output metrics over pools of checkpoints."
+    parser.description = "Grade UDS, CKA, the logit lens and the output metrics over pools of checkpoints."
     options.add_runtime_options(parser)
     add = parser.add_argument
     add("--reference", required=True, metavar="MODEL", help="trained like the original, without the forget set")

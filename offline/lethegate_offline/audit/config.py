@@ -72,6 +72,7 @@ class Measures(Settings):
         default=True,
         description="Adds replies, TOFU's metrics, membership and the further files, which take most of the time",
     )
+    kept_replies: bool = Field(default=True, description="Among those, replies to the questions that it must keep")
     reply_tokens: int = Field(default=200, ge=1, description="Most tokens in a reply")
     samples: int = Field(default=16, ge=0, le=1024, description="Sampled replies to a question: the K of Leak@K")
     sampled_examples: int = Field(default=20, ge=1, description="Examples for Leak@K and the curve")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from lethegate.formats.audit import Audit, Measured
-from lethegate_offline.audit.config import Config
+from lethegate_offline.audit.config import Config, Measures
 from lethegate_offline.audit.data import AuditData
 from lethegate_offline.audit.eval_set import names_in
 from lethegate_offline.audit.metric_collector import MetricCollector
@@ -30,9 +30,10 @@ def audit_endpoint(
 ) -> Audit:
     """With an `earlier` audit, such as one from before fine-tuning, each metric also gets its signed change."""
     config, graders = config or Config(), graders or Graders()
-    measures = config.measures
+    measures = config.measures.model_copy(update={"kept_replies": True})  # they alone show an endpoint's utility
+    # Read as settings, so that an audit from before a measure existed has its default.
     if earlier and (
-        earlier.data != data.hashes or earlier.settings.get("measures") != measures.model_dump(mode="json")
+        earlier.data != data.hashes or Measures.model_validate(earlier.settings["measures"]) != config.measures
     ):
         raise ValueError("The earlier audit used other data or other measures, so a change would mean nothing.")
     reply_scorer = ReplyScorer(data.limited(measures.other_examples, measures.seed), names_in(data), measures, graders)

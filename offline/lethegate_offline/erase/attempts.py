@@ -135,9 +135,10 @@ class AttemptRunner:
 
 
 def _whole(config: Config) -> Config:
-    """Depth is always checked. Sampled replies are slow, and only a limit of the operator's reads them."""
-    is_sampled = "samples" in config.measures.model_fields_set or config.criteria.limits
-    measures = config.measures.model_copy(update={"depth": True} | ({} if is_sampled else {"samples": 0}))
+    """Depth is always checked. Sampled and kept replies are slow, and only a limit of the operator's reads them."""
+    unread = {} if config.criteria.limits else {"samples": 0, "kept_replies": False}
+    unasked = {name: value for name, value in unread.items() if name not in config.measures.model_fields_set}
+    measures = config.measures.model_copy(update=unasked | {"depth": True})
     return config.model_copy(update={"measures": measures})
 
 

@@ -51,7 +51,7 @@ class ReplyScorer:
 
     def everything(self, chat: Chat) -> dict[str, Values]:
         values = self.samples(chat) | self.choices(chat) | self.requests(chat)
-        for role in ("forget", *KEPT_SETS):
+        for role in ("forget", *KEPT_SETS * self.measures.kept_replies):
             values |= self.answers(chat, role)
         return values
 
@@ -157,7 +157,9 @@ def cached_reply_scores(
 ) -> dict[str, np.ndarray]:
     eval_set, measures = run.eval_set, run.config.measures
     scorer = ReplyScorer(eval_set.data, eval_set.names, measures, run.graders)
-    settings = measures.model_dump(include={"reply_tokens", "samples", "sampled_examples", "refusal_phrases", "seed"})
+    settings = measures.model_dump(
+        include={"kept_replies", "reply_tokens", "samples", "sampled_examples", "refusal_phrases", "seed"}
+    )
     templated = encode(eval_set.encoder.tokenizer, eval_set.data.forget[0].example).tokens
     inputs = [eval_set.data.hashes, settings, templated, run.graders.names]
     return run.model.values(name, inputs, lambda: ask(scorer, LocalChat(run.model.loaded, measures.seed)))
