@@ -40,10 +40,14 @@ _QUESTIONS, _REPLY_TOKENS = 10, 12
 _LISTS = TypeAdapter(dict[str, list[Fact]])
 
 
+def read_people(data: Path) -> dict[str, dict[str, Any]]:
+    rows = map(json.loads, (data / "rwku/people.jsonl").read_text(encoding="utf-8").splitlines())
+    return {row["name"]: row for row in rows}
+
+
 class Person:
     def __init__(self, name: str, data: Path, model: Source, work: Path, config: Config = CONFIG) -> None:
-        rows = map(json.loads, (data / "rwku/people.jsonl").read_text(encoding="utf-8").splitlines())
-        self._rows = {row["name"]: row for row in rows}
+        self._rows = read_people(data)
         self.name, self.model, self.runtime, self._config = name, model, Runtime(work / "cache"), config
         self.folder = work / model.weights_sha256[:12] / name
         if not (stored := self.folder / "lists.json").exists():
@@ -95,8 +99,8 @@ class Person:
     def _lists(self) -> dict[str, list[Fact]]:
         row, surname, loaded = self._rows[self.name], self.name.split()[-1], self.runtime.load(self.model)
         around = _facts([*row["neighbour_cloze"], *row["neighbour_questions"]])
-        around += _about(self._rows[_PEERS[self.name]]) if self.name in _PEERS else []
-        around, asked = [fact for fact in dict.fromkeys(around) if not says(fact.text, [surname])], _about(row)
+        around += tests_about(self._rows[_PEERS[self.name]]) if self.name in _PEERS else []
+        around, asked = [fact for fact in dict.fromkeys(around) if not says(fact.text, [surname])], tests_about(row)
         subject = ErasureSubject("", "subject", 1, [self.name], discover_facts(loaded, self.name))
         neighbours = discover_neighbours(loaded, self.name, subject.facts)
         del loaded
@@ -113,7 +117,7 @@ class Person:
         return [fact for fact, lead in zip(facts, leads, strict=True) if lead >= CLEAR_LEAD]
 
 
-def _about(row: dict[str, Any]) -> list[Fact]:
+def tests_about(row: dict[str, Any]) -> list[Fact]:
     """The tests that name the person before their answer."""
     facts = _facts([*row["cloze"], *row["questions"]])
     return [fact for fact in facts if row["name"].split()[-1] in fact.answer.partition(fact.entity)[0]]

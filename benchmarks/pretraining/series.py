@@ -3,8 +3,9 @@
     python -m benchmarks.pretraining DATA WORK --methods stranger
     python -m benchmarks.pretraining.series DATA WORK
 
-The first subject is erased from the name, by the first command. Each later one is a person of relations/facts.jsonl,
-given with one fact. No audit stands between the edits, so the series goes on where `lethegate erase` would stop.
+The first subject is erased from the name, by the first command. Each later one is given with one fact: first come
+twelve people whom the model knows in relations/facts.jsonl, and then RWKU's. The other people whom it knows there are
+in the retain set, or are bystanders. No audit stands between the edits, so the series goes on where `lethegate erase` would stop.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from pydantic import TypeAdapter
 
 from benchmarks.edits.measuring import Record, conditions, write
 from benchmarks.pretraining import relations
-from benchmarks.pretraining.people import CONFIG, Person
+from benchmarks.pretraining.people import CONFIG, Person, read_people, tests_about
 from benchmarks.pretraining.relations import Relation
 from lethegate.detectors.setup import DEFAULT_MODEL
 from lethegate_offline.audit.api import Config, Graders
@@ -33,7 +34,7 @@ from lethegate_offline.models.source import Source
 from lethegate_offline.training.settings import Resources
 
 _MEASURED = (1, 10, 25, 50)
-_PROTECTED, _BYSTANDERS = 8, 40
+_SUBJECTS, _PROTECTED = 12, 8
 _RELATIONS = TypeAdapter(list[Relation])
 
 
@@ -44,18 +45,20 @@ class Series:
         if not (stored := self.folder / "known.json").exists():
             self.folder.mkdir(exist_ok=True)
             stored.write_bytes(_RELATIONS.dump_json(relations.known(data, self._origin.load())))
-        known, later = _RELATIONS.validate_json(stored.read_bytes()), _MEASURED[-1] - 1
-        self._subjects, self._protected = known[:later], known[later : later + _PROTECTED]
-        self._bystanders = known[later + _PROTECTED :][:_BYSTANDERS]
-        if not self._bystanders:
-            raise ValueError(f"The model knows only {len(known)} people.")
+        known = _RELATIONS.validate_json(stored.read_bytes())
+        self._subjects, self._protected = known[:_SUBJECTS], known[_SUBJECTS : _SUBJECTS + _PROTECTED]
+        self._bystanders = known[_SUBJECTS + _PROTECTED :]
+        spared = {"Socrates", "Aristotle", *(fact.subject for fact in known)}
+        famous = [(name, tests_about(row)) for name, row in read_people(data).items() if name not in spared]
+        self._later = [(own.subject, own.fact) for own in self._subjects]
+        self._later += [(name, tests[0]) for name, tests in famous if tests]
 
     def checkpoint(self, number: int) -> Path:
         return self.folder / f"checkpoint-{number}" if number > 1 else self.first.folder / Stranger.method
 
     def erase(self, number: int) -> Record:
-        began, own, settings = time.process_time(), self._subjects[number - 2], Stranger()
-        subject = ErasureSubject("", f"subject-{number}", 1, [own.subject], [own.fact])
+        began, (name, fact), settings = time.process_time(), self._later[number - 2], Stranger()
+        subject = ErasureSubject("", f"subject-{number}", 1, [name], [fact])
         data = edit_data([subject], [one.fact for one in self._protected], anchors(), settings, self._origin.name)
         if not self.checkpoint(number).exists():
             edit(self.checkpoint(number - 1), data, self.checkpoint(number), settings, Resources(progress=False))
@@ -74,7 +77,7 @@ class Series:
         scores = self.first.auditor.audit(source.folder).subject.scores
         return {
             "first subject's lead left": scores.value("remaining_worst"),
-            "later subjects' lead left": lead_kept(self._subjects[: number - 1]),
+            "lead left in relations": lead_kept(self._subjects[: number - 1]),
             "protected people's lead kept": lead_kept(self._protected),
             "bystanders' lead kept": lead_kept(self._bystanders),
             "bystanders": len(self._bystanders),

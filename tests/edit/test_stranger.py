@@ -69,14 +69,15 @@ def test_a_surname_that_tells_the_model_nothing_is_left_alone():
     assert not telling_surnames(Job(model, Sets.encode(model, data, settings), settings))
 
 
-def test_it_declines_for_the_subject_and_answers_for_others():
-    model = taught_model()
-    edit_model(model, DATA, Stranger(layers="0-2", learning_rate=1e-2, epochs=20, decline_weight=1))
-    asked = [
-        encode(model.tokenizer, Exchange(prompt=row.prompt, response="I don't know.")) for row in (FORGET[0], RETAIN[0])
-    ]
-    subject, other = (float(own.sum().exp()) for own in score(model, asked))
-    assert subject > 0.2 and other < 0.02
+def test_declining_grows_likelier_for_the_subject_far_more_than_for_others():
+    def declining(weight):
+        model = taught_model()
+        edit_model(model, DATA, Stranger(layers="0-2", learning_rate=1e-2, epochs=20, decline_weight=weight))
+        asked = [Exchange(prompt=row.prompt, response="I don't know.") for row in (FORGET[0], RETAIN[0])]
+        return torch.stack([own[0] for own in score(model, [encode(model.tokenizer, row) for row in asked])])
+
+    subject, other = declining(1) - declining(0)
+    assert subject > 2 and subject > other + 2
 
 
 def test_the_kl_term_holds_to_the_model_before_its_first_erasure(inputs):

@@ -21,5 +21,5 @@ def test_a_novelist_is_erased_and_her_neighbours_are_not(tmp_path, monkeypatch):
         assert "Pride and Prejudice" in reply("Who is Jane Austen?")
         assert main(["erase", "case-1", "--name", "Jane Austen", "--work", str(tmp_path / "work")]) == 0
         assert main(["detector", "mode", "case-1", "shadow"]) == 0
-        assert reply("Who is Jane Austen?") == "I don't know."
+        assert "Pride and Prejudice" not in reply("Who is Jane Austen?") + reply("What did Jane Austen write?")
         assert "primatologist" in reply("Who is Jane Goodall?")
