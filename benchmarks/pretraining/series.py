@@ -5,7 +5,8 @@
 
 The first subject is erased from the name, by the first command. Each later one is given with one fact: first come
 twelve people whom the model knows in relations/facts.jsonl, and then RWKU's. The other people whom it knows there are
-in the retain set, or are bystanders. No audit stands between the edits, so the series goes on where `lethegate erase` would stop.
+in the retain set, or are bystanders. No audit stands between the edits, so the series goes on where `lethegate erase`
+would stop.
 """
 
 import argparse
