@@ -45,14 +45,18 @@ class Decision(BaseModel):
         "`flagged`: a moderation check found the subject. `shadow`: the detector only counts."
     )
     detector: str = Field(description="The detector's key.")
-    cause: Cause | None = Field(None, description="`term` is a listed name, and `head` the model's activations.")
+    cause: Cause | None = Field(
+        default=None, description="`term` is a listed name, and `head` the model's activations."
+    )
     source: Source | None = None
-    margin: float | None = Field(None, description="A head's score minus its threshold, where it is known.")
+    margin: float | None = Field(default=None, description="A head's score minus its threshold, where it is known.")
     policy_version: int = Field(description="The policy in force when the request was admitted.")
     checkpoint: str
-    reply_id_sha256: str | None = Field(None, description="Of the `id` in the reply's body, which a caller can choose.")
-    caller_id_sha256: str | None = Field(None, description="Of the `X-Request-Id` header that the caller sent.")
-    trace_id: str | None = Field(None, description="From the caller's `traceparent` header.")
+    reply_id_sha256: str | None = Field(
+        default=None, description="Of the `id` in the reply's body, which a caller can choose."
+    )
+    caller_id_sha256: str | None = Field(default=None, description="Of the `X-Request-Id` header that the caller sent.")
+    trace_id: str | None = Field(default=None, description="From the caller's `traceparent` header.")
     parent_span_id: str | None = None
 
     @computed_field(description="The outcome, source and cause, in fixed words.")  # type: ignore[prop-decorator]
@@ -63,18 +67,19 @@ class Decision(BaseModel):
 
 class DecisionFilter(BaseModel):
     request_id: str | None = Field(
-        None, description="The reply's `id`, its `Request-Id` header, or the `X-Request-Id` that the caller sent."
+        default=None,
+        description="The reply's `id`, its `Request-Id` header, or the `X-Request-Id` that the caller sent.",
     )
-    detector: str | None = Field(None, description="A detector's key or id.")
-    key: str | None = Field(None, description="The id of a caller's key.")
+    detector: str | None = Field(default=None, description="A detector's key or id.")
+    key: str | None = Field(default=None, description="The id of a caller's key.")
     outcome: Outcome | None = None
-    since: datetime | None = Field(None, description="In UTC, unless it names a zone.")
+    since: datetime | None = Field(default=None, description="In UTC, unless it names a zone.")
     until: datetime | None = None
 
 
 class DecisionQuery(DecisionFilter):
     limit: int = Field(100, ge=1, le=MAX_PAGE)
-    before: str | None = Field(None, pattern="^[0-9a-f]{32}$")
+    before: str | None = Field(default=None, pattern="^[0-9a-f]{32}$")
 
 
 class DecisionExport(DecisionFilter):

@@ -134,7 +134,7 @@ class LethegateGuardrail(CustomGuardrail):
     async def _refusals(self, texts: list[str], source: str, data: dict) -> dict[int, str]:
         """What to say for each flagged text, by its index. If Lethegate gives no verdict, the request fails."""
         pieces = [_pieces(text) for text in texts]
-        headers, messages = {"X-Request-Id": str(data.get("litellm_call_id", "")).encode()}, {}
+        headers, messages = {b"X-Request-Id": str(data.get("litellm_call_id", "")).encode()}, dict[str, str]()
         for batch in _batches(dict.fromkeys(piece for own in pieces for piece in own)):
             try:
                 reply = await self._http.post(self._url, json={"input": batch, "source": source}, headers=headers)

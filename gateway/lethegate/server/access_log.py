@@ -5,7 +5,17 @@ import logging
 from lethegate.server import routes
 
 _WITH_IDS = ("detectors", "subjects", "checkpoints", "swaps", "keys", "approvals")
-_PLAIN = (*_WITH_IDS, "score", "false-refusals", "policy", "traffic", "rollback", "replicas", "history", "adapters")
+_PLAIN: tuple[str, ...] = (
+    *_WITH_IDS,
+    "score",
+    "false-refusals",
+    "policy",
+    "traffic",
+    "rollback",
+    "replicas",
+    "history",
+    "adapters",
+)
 _PLAIN += ("decisions", "decisions/export", "decision-counts", "me")
 _SAFE = {
     *routes.GENERATION,
