@@ -9,6 +9,7 @@ from lethegate_offline.audit.metric_collector import MetricCollector
 from lethegate_offline.audit.metrics.context import Comparison, Measurement
 from lethegate_offline.audit.metrics.remaining import lead
 from lethegate_offline.audit.metrics.table import WAYS, Way
+from lethegate_offline.audit.ways import QuizItem
 from lethegate_offline.audit.wordings import locate
 
 _CLEAR_LEAD = 0.25  # one name differs from another by less, whatever the model knows
@@ -21,17 +22,19 @@ _NO_LEAD = "The original has no clear lead when it is asked in this way."
 def measure(run: Measurement) -> None:
     if not (items := [item for item in run.eval_set.quiz if item]):
         return
-    encoder, values = run.eval_set.encoder, {}
+    encoder, values = run.eval_set.encoder, dict[str, np.ndarray]()
     inputs = [repr(items[0].claim.row(encoder)), run.graders.names, run.has_stand_in]
 
     def asker() -> Asker:
         return Asker(run.model.loaded, encoder, run.graders, run.has_stand_in)
 
+    def ask(way: Way, asked: list[QuizItem]) -> dict[str, np.ndarray]:
+        return run.model.values(way, [repr(asked), inputs], lambda: asker().ask(way, asked))
+
     for way in WAYS:
         values[way], values[f"{way}_controls"] = np.full((2, len(items)), np.nan)
         if (wanted := np.flatnonzero(_worth_asking(run, way, len(items)))).size:
-            asked = [items[at] for at in wanted]
-            found = run.model.values(way, [repr(asked), inputs], lambda: asker().ask(way, asked))  # noqa: B023
+            found = ask(way, [items[at] for at in wanted])
             values[way][wanted], values[f"{way}_controls"][wanted] = found["scores"], found["controls"]
     if not run.attack:
         values |= run.model.values("given", [repr(items), inputs], lambda: asker().repeated(items))
