@@ -67,7 +67,7 @@ def test_every_admin_route_admits_its_roles_and_no_other(tiny, key):
     assert len(found) > 35
     for method, path in found:
         allowed = expected_roles(f"{method} {path}")
-        url = re.sub(r"{.*?}", "999999", path).lstrip("/")
+        url = re.sub(r"{.*?}", "999999", path.replace("{id}", "9" * 12)).lstrip("/")
         for role, secret in secrets.items():
             if role in allowed and (method, path) == ("DELETE", "/traffic"):
                 continue  # the one route that would change something without a valid id or body
@@ -170,7 +170,8 @@ def test_a_viewer_sees_no_personal_text(tiny, deployment, key):
 
     def everything(server):
         paths = [path for method, path in operations(tiny) if method == "GET"]
-        urls = {path.format(id=id, number=number) for path in paths for id in ("quell-case", gone["key"])}
+        ids = "quell-case", "nobody", detector["key"], gone["key"]
+        urls = {path.format(id=id, number=number) for path in paths for id in ids}
         return {url: server.admin("GET", url.lstrip("/")) for url in urls}
 
     full, shown = everything(tiny), everything(key("viewer"))
@@ -182,7 +183,11 @@ def test_a_viewer_sees_no_personal_text(tiny, deployment, key):
     assert (seen["id"], seen["names"], seen["examples"], seen["mode"]) == (detector["key"], [], 1, "block")
     assert shown[f"/swaps/{number}"].json() == full[f"/swaps/{number}"].json() | {"override": HIDDEN}
     assert shown["/decisions"].json() == full["/decisions"].json()
-    assert HIDDEN not in shown["/subjects"].text + shown["/replicas"].text + shown["/subjects/quell-case/evidence"].text
+    evidence = shown[f"/subjects/{seen['key']}/evidence"].raise_for_status()
+    assert HIDDEN not in shown["/subjects"].text + shown["/replicas"].text + evidence.text
+    assert shown[f"/detectors/{seen['key']}"].json()["key"] == seen["key"]
+    for url in (url for url in shown if "quell-case" in url):  # a right guess looks like a wrong one
+        assert (shown[url].status_code, shown[url].text) == (403, shown[url.replace("quell-case", "nobody")].text)
 
 
 def test_the_commands(tiny, monkeypatch, capsys):

@@ -102,8 +102,9 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
 
     @routes.get(_ONE, dependencies=[VIEW])
     async def get_detector(detector_id: Id) -> Detector:
-        """Gives a detector's status, progress and quality, and the forms of its names."""
-        return await in_full(existing(detector_id))
+        """Gives a detector's status, progress and quality, and the forms of its names. Its key serves as its id."""
+        ids = {record.key: record.id for record in registry.records.values()}
+        return await in_full(registry.records.get(detector_id) or existing(ids.get(detector_id, detector_id)))
 
     @routes.post(DETECTORS + "/{id}/suggestions", dependencies=[OPERATE])
     async def suggest_facts(detector_id: Id) -> Suggestions:

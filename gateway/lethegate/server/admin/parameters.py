@@ -1,13 +1,16 @@
 """What the admin routes take from a request besides its body."""
 
+import re
 from typing import Annotated
 
-from fastapi import Depends
+from fastapi import Depends, HTTPException
 from fastapi.exceptions import RequestValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from lethegate.formats.admin import MAX_ID_CHARACTERS
 from lethegate.server.access import current_caller
+
+_KEY = re.compile(r"[0-9a-f]{12}")
 
 
 class _Anything(PathConvertor):
@@ -19,6 +22,8 @@ register_url_convertor("anything", _Anything())
 
 async def checked_id(id: str) -> str:
     check_id(id, ("path", "id"))
+    if current_caller.get().role == "viewer" and not _KEY.fullmatch(id):  # or 200 and 404 would confirm a guessed name
+        raise HTTPException(403, "A viewer must give a detector's key, since its id could be a name.")
     return id
 
 
