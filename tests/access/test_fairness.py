@@ -1,13 +1,19 @@
 """Shares of the engine, counts and probing, on a clock that the test moves."""
 
 import asyncio
+from unittest.mock import AsyncMock
 
+import httpx
 import pytest
+from starlette.responses import JSONResponse
 
-from lethegate.server.access.caller import Caller, Demand
+from lethegate.server.access.caller import ANONYMOUS, Caller, Demand, current_demand
 from lethegate.server.access.counters import Counters
+from lethegate.server.access.limits import Limits
+from lethegate.server.access.middleware import AccessMiddleware
 from lethegate.server.access.probing import KEY_FACTOR, LONGEST_GAP_SECONDS, WINDOW_SECONDS, Probing
 from lethegate.server.access.shares import Shares
+from lethegate.server.middleware import OtherRoutes
 from lethegate.store.connection import Connection
 from lethegate.store.counters import CounterStore
 from lethegate.store.folder import StateError
@@ -54,6 +60,35 @@ def test_one_end_user_is_slowed_alone_but_changing_names_does_not_help():
     assert [traffic.refused(user="eve") for _ in range(18)][-1] > 0 == traffic.ask(user="ann")
     waits = [traffic.refused(OTHER, user=str(number)) for number in range(3 * KEY_FACTOR + 1)]
     assert waits == [0] * 3 * KEY_FACTOR + [1]
+
+
+def post(app, path, body, host="192.0.2.1"):
+    async def send():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app, client=(host, 1))) as client:
+            return await client.post(f"http://gate{path}", json=body)
+
+    return asyncio.run(send())
+
+
+def test_without_keys_a_prober_slows_only_their_own_address():
+    probing = Traffic().probing
+
+    async def refuse(scope, receive, send):
+        wait = probing.take_turn(ANONYMOUS, current_demand.get())
+        await probing.count_refusal(ANONYMOUS, current_demand.get())
+        await JSONResponse(wait)(scope, receive, send)
+
+    control = AsyncMock(**{"enter.return_value": ANONYMOUS})
+    app = AccessMiddleware(refuse, control, Limits(8, 8, 600, 100), None, False)
+    waits = [post(app, "/v1/completions", {"user": str(number)}).json() for number in range(3 * KEY_FACTOR + 1)]
+    assert waits == [0] * 3 * KEY_FACTOR + [1]
+    assert post(app, "/v1/completions", {}, "192.0.2.2").json() == 0
+
+
+@pytest.mark.parametrize(("own", "sent"), [({"Retry-After": "30"}, "30"), ({}, "1")])
+def test_a_slowed_check_is_told_its_own_wait(own, sent):
+    app = OtherRoutes(None, None, JSONResponse({}, 429, own), None)
+    assert post(app, "/v1/moderations", {}).headers["Retry-After"] == sent
 
 
 def test_replicas_share_their_counts(postgres, tmp_path):

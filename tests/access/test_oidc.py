@@ -82,6 +82,7 @@ def test_only_the_providers_own_current_tokens_for_this_server_count(provider, s
     assert [status(ours.caller(token)) for token in wrong] == [401] * len(wrong)
     for claims in ({"groups": ["chess"]}, {"groups": None}, {"groups": [{"staff": 1}]}, {"team": ["a", "b"]}):
         assert status(ours.caller(signed(provider, **claims))) == 403
+    assert status(ours.caller(signed(provider, groups="privacy", team="Legal Affairs"))) == 200
     nested = Provider(replace(settings, roles_claim="realm_access.roles"))
     assert asyncio.run(nested.caller(signed(provider, realm_access={"roles": ["leads"]}))).role == "approver"
 

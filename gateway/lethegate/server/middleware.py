@@ -84,7 +84,8 @@ class OtherRoutes:
 def _with_retry_headers(send: Send) -> Send:
     async def send_with_headers(message: Message) -> None:
         if message["type"] == "http.response.start":
-            MutableHeaders(scope=message).update(RETRY_HEADERS.get(message["status"], {}))
+            for name, value in RETRY_HEADERS.get(message["status"], {}).items():
+                MutableHeaders(scope=message).setdefault(name, value)
         await send(message)
 
     return send_with_headers

@@ -85,9 +85,9 @@ class EngineClient:
         self._placement = placement
         self.epoch += 1
 
-    async def trace(self, tokens: list[int], adapter: Any = None, audience: Audience = STRICTEST) -> Traced:
+    async def trace(self, tokens: list[int], adapter: Any = None) -> Traced:
         """Runs `tokens` through the served model, under a LoRA request if given, with the gate only recording."""
-        trace = Trace.read(await self._run_traced(tokens, adapter, audience))
+        trace = Trace.read(await self._run_traced(tokens, adapter))
         muted = is_start(torch.tensor(tokens), torch.tensor(self.settings.start_tokens, dtype=torch.int64))
         # The one sampled token may have been scored too, and is no part of the text.
         trigger = trace.trigger if trace.trigger and trace.trigger.position < len(tokens) else None
@@ -136,10 +136,8 @@ class EngineClient:
             _raise_fault(output.finish_reason, output.stop_reason)
         return [Trace.read(output).hidden() for output in outputs.result()]
 
-    async def _run_traced(
-        self, tokens: list[int], adapter: Any = None, audience: Audience = STRICTEST, **options: Any
-    ) -> Any:
-        tag = self.tag(traced=True, audience=audience)
+    async def _run_traced(self, tokens: list[int], adapter: Any = None, **options: Any) -> Any:
+        tag = self.tag(traced=True)
         # Any token but end-of-text would cost a second step, to be scored.
         params = _one_token(tag, allowed_token_ids=self.settings.end_tokens[:1], **options)
         return await self._last_output(tokens, params, tag, adapter)

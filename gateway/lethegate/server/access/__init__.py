@@ -1,13 +1,12 @@
 """Who is calling, what they may do, and how much of it."""
 
 from lethegate.server.access.caller import ANONYMOUS, Caller, current_caller
-from lethegate.server.access.roles import ADMINISTER, APPROVE, CHECK, OPERATE, READ, VIEW, needs
+from lethegate.server.access.roles import ADMINISTER, APPROVE, OPERATE, READ, VIEW, needs
 
 __all__ = [
     "ADMINISTER",
     "ANONYMOUS",
     "APPROVE",
-    "CHECK",
     "OPERATE",
     "READ",
     "VIEW",

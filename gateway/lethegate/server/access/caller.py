@@ -24,11 +24,12 @@ class Caller:
 
 @dataclass(frozen=True)
 class Demand:
-    """What fair use needs to know of a request's body."""
+    """What fair use needs to know of a request."""
 
     choices: int = 1
     end_user: str = ""  # a hash of whom the caller says it acts for
     digest: bytes = b""  # the same for a request that is only sent again
+    address: str = ""  # a hash of where it came from, if it has no key
 
 
 ANONYMOUS = Caller("anonymous", "anonymous", "caller")  # on a server whose inference needs no key

@@ -1,7 +1,9 @@
 """The outermost middleware. A request goes further only with a key that may use its route, and a body within limits."""
 
 import asyncio
+import hashlib
 from contextlib import nullcontext
+from dataclasses import replace
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -41,10 +43,11 @@ class AccessMiddleware:
                 current_caller.set(caller)
             body = await self._read(path, Request(scope, receive))
             if len(body) <= _INLINE_BYTES:
-                current_demand.set(self._limits.check(path, body))
+                demand = self._limits.check(path, body)
             else:
                 async with self._large_body:
-                    current_demand.set(await asyncio.to_thread(self._limits.check, path, body))
+                    demand = await asyncio.to_thread(self._limits.check, path, body)
+            current_demand.set(replace(demand, address=_address(scope)) if caller == ANONYMOUS else demand)
         except NotAdmittedError as error:
             self._count_if_generation(path, "error" if error.failure.status >= 500 else "rejected")
             return await _denial(path, error.failure)(scope, receive, send)
@@ -99,6 +102,11 @@ def _secrets(headers: Headers) -> list[str]:
     given = token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")
     # Starlette reads a header as Latin-1, and a key is compared by its bytes.
     return [one.encode("latin-1").strip().decode(errors="surrogateescape") for one in given if one]
+
+
+def _address(scope: Scope) -> str:
+    host, _ = scope.get("client") or ("", 0)
+    return hashlib.sha256(host.encode()).hexdigest()[:16]
 
 
 def _denial(path: str, failure: Failure) -> Response:

@@ -147,8 +147,9 @@ class Provider:
             raise _denied(
                 403, f"You are signed in, but nothing in your {settings.roles_claim!r} claim has a role here."
             )
+        team_claim = settings.team_claim if given & set(INFERENCE_ROLES) else None  # staff need no team
         try:
-            team = _TEAM.validate_python(_claim(claims, settings.team_claim) if settings.team_claim else None)
+            team = _TEAM.validate_python(_claim(claims, team_claim) if team_claim else None)
         except ValidationError:  # without its team, the caller would pass that team's detectors
             raise _denied(403, f"Your {settings.team_claim!r} claim is not the name of one team.") from None
         name = _claim(claims, settings.name_claim)

@@ -69,7 +69,8 @@ class Probing:
                 self._probers[name] = _Prober(caller.key_id, 1, self._clock())
 
     def _askers_of(self, caller: Caller, demand: Demand) -> Iterator[tuple[str, _Asker]]:
-        """The end user, then the key."""
+        """The end user, then the key. Without a key the address stands in, or one stranger could slow all others."""
         if self._limit and not caller.may_probe:
-            for name, factor in ((f"{caller.key_id}/{demand.end_user}", 1), (caller.key_id, KEY_FACTOR)):
+            sender = caller.key_id + demand.address
+            for name, factor in ((f"{sender}/{demand.end_user}", 1), (sender, KEY_FACTOR)):
                 yield name, self._askers.setdefault(name, _Asker(factor * self._limit))

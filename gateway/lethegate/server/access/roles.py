@@ -26,7 +26,6 @@ def needs(*roles: Role) -> params.Depends:
     return Depends(RoleCheck(roles))
 
 
-CHECK = needs("checker", "caller")
 VIEW = needs("viewer", "operator", "approver", "admin")  # the reply holds no personal text, or none for a viewer
 READ = needs("operator", "approver", "admin")  # changes nothing, but the reply may hold personal text
 OPERATE = needs("operator", "admin")
