@@ -48,8 +48,7 @@ class Keyring:
         return Caller(key.id, key.name, key.role, key.team, key.exempt, key.may_probe, key.requests_per_minute)
 
     def names_of(self, *roles: str) -> set[str]:
-        active = [key for key in self._stored.values() if not has_expired(key)]
-        return {one.name for one in (*self._configured.values(), *active) if one.role in roles}
+        return {one.name for one in self._in_force() if one.role in roles}
 
     async def follow(self, policy: Policy) -> None:
         """One of the registry's enforcers, so a replica acknowledges no policy before it has read its keys."""
@@ -61,5 +60,7 @@ class Keyring:
 
     async def _load(self, version: int) -> None:
         self._stored, self._version = await asyncio.to_thread(self.store.unrevoked), version
-        active = [key for key in self._stored.values() if key.status == "active"]
-        self.caller_keys = sum(one.role in INFERENCE_ROLES for one in (*self._configured.values(), *active))
+        self.caller_keys = sum(one.role in INFERENCE_ROLES for one in self._in_force())
+
+    def _in_force(self) -> list[Caller | Key]:
+        return [*self._configured.values(), *(key for key in self._stored.values() if not has_expired(key))]
