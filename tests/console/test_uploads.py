@@ -25,6 +25,14 @@ def workbook():
     return data.getvalue()
 
 
+def as_an_operator():
+    """The routes alone, with no server to check a key."""
+    app = FastAPI()
+    app.include_router(uploads.router)
+    app.dependency_overrides[uploads.OPERATE.dependency] = lambda: None
+    return app
+
+
 def read(server, content, **parameters):
     return server.admin("POST", "forget-sets/read", content=content, params=parameters)
 
@@ -79,8 +87,7 @@ def test_a_cause_names_no_path_and_no_flag(tmp_path, suffix, text, message):
 
 
 def test_an_export_is_read_with_its_mappings():
-    app = FastAPI()
-    app.include_router(uploads.router)
+    app = as_an_operator()
     export = "ID,Subject,Requester,Wer=was\n7,GDPR Erasure Request,Mira Quell,Mimi\n8,GDPR Erasure Request,Oskar Venn,"
 
     def post(route, *columns):
@@ -107,8 +114,7 @@ def test_reading_needs_the_admin_key(tiny):
 
 def test_a_file_that_takes_too_long_is_given_up_and_leaves_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    app = FastAPI()
-    app.include_router(uploads.router)
+    app = as_an_operator()
     monkeypatch.setattr(uploads, "READ_SECONDS", 0)
     assert TestClient(app).post("/admin/v1/forget-sets/read?format=xlsx", content=workbook()).status_code == 413
     assert not list(tmp_path.iterdir())
