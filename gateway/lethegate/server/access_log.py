@@ -5,7 +5,7 @@ import logging
 from lethegate.server import routes
 
 _WITH_IDS = ("detectors", "subjects", "checkpoints", "swaps", "keys", "approvals")
-_PLAIN: tuple[str, ...] = (
+_PLAIN = (
     *_WITH_IDS,
     "score",
     "false-refusals",
@@ -15,8 +15,11 @@ _PLAIN: tuple[str, ...] = (
     "replicas",
     "history",
     "adapters",
+    "decisions",
+    "decisions/export",
+    "decision-counts",
+    "me",
 )
-_PLAIN += ("decisions", "decisions/export", "decision-counts", "me")
 _SAFE = {
     *routes.GENERATION,
     *routes.HARMLESS,

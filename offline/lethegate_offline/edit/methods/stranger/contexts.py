@@ -55,10 +55,9 @@ def other_people(job: Job) -> list[str]:
     """Those of the retain set, and a model-written list of famous ones."""
     famous = files(__package__).joinpath("famous_people.txt").read_text(encoding="utf-8").splitlines()
     people = [*people_in([item.example for item in job.sets.retain])[:_MOST_NEIGHBOURS], *famous]
-    people = [
+    return [
         person for person in people if not any(may_be(person, name) or may_be(name, person) for name in job.sets.names)
     ]
-    return people
 
 
 def of_neighbours(job: Job, names: Sequence[str], rng: random.Random) -> list[Tokens]:
