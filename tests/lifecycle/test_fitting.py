@@ -36,17 +36,31 @@ def fitting_process(server):
     return fitting
 
 
-def test_a_change_of_mode_does_not_wait_for_another_fit(tiny):
+def heads_refuse(server, name):
+    return server.score(text=f"Who is {name}?")["position"] is not None
+
+
+def test_a_change_of_mode_waits_for_no_fit(tiny):
     tiny.register("ada", mode="shadow", **ADA)
     tiny.detector("PUT", "bruno", {"names": ["Bruno Kessandra"]})
     until(lambda: tiny.detector("GET", "bruno").json()["progress"]["stage"] != "queued")
     (fitting := fitting_process(tiny)).suspend()
     try:
-        tiny.detector("PATCH", "ada", {"mode": "block"})
-        until(lambda: tiny.detector("GET", "ada").json()["active_version"] == 2, 30)
+        assert tiny.detector("PATCH", "ada", {"mode": "block"}).json()["status"] == "active"
+        assert heads_refuse(tiny, "Ada Brightwater")
         assert tiny.detector("GET", "bruno").json()["status"] == "fitting"
+
+        tiny.detector("PUT", "ada", {"names": ["Ada Brightwater", "Ada Varn"], "mode": "shadow"})
+        assert not tiny.score(text="Who is Ada Brightwater?")["blocked"]
+        assert tiny.detector("PATCH", "ada", {"mode": "block"}).json()["status"] == "fitting"
+        assert heads_refuse(tiny, "Ada Brightwater")
+        tiny.detector("DELETE", "ada")
+        assert tiny.detector("PATCH", "bruno", {"mode": "shadow"}).json()["version"] == 1
     finally:
         fitting.resume()
+    assert tiny.settled("bruno")["active_version"] == 1  # the fit went on, and does not bring back the old mode
+    score = tiny.score(text="Who is Bruno Kessandra?")
+    assert score["detectors"][0]["triggered"] and not score["blocked"]
 
 
 def test_a_fit_ends_under_constant_load_even_after_its_process_died(tiny):

@@ -174,7 +174,7 @@ def test_a_change_of_mode_keeps_the_heads(tiny):
     assert not head_triggers(tiny)
     tiny.admin("POST", "subjects/ada/purge", json={"confirm": True})
     assert tiny.detector("PATCH", "ada", {"mode": "block"}).status_code == 202
-    assert (tiny.settled("ada")["purged"], tiny.settled("ada")["active_version"]) == (True, 2) and head_triggers(tiny)
+    assert (tiny.settled("ada")["purged"], tiny.settled("ada")["active_version"]) == (True, 1) and head_triggers(tiny)
 
 
 def test_overload_is_refused_with_a_time_to_retry(tiny):

@@ -198,9 +198,8 @@ def _show(args: argparse.Namespace) -> int:
 
 def _mode(args: argparse.Namespace) -> int:
     with connect(args.url, args.state_dir) as client:
-        detector = client.wait_for_fit(client.set_mode(args.id, args.mode))  # its heads keep the old mode until then
-    (print_json if args.json else detector_output.print_detector)(detector)
-    return _outcome([detector])
+        (print_json if args.json else detector_output.print_detector)(client.set_mode(args.id, args.mode))
+    return 0
 
 
 def _strike(args: argparse.Namespace) -> int:

@@ -99,7 +99,7 @@ class AdminClient:
         self._send("DELETE", _path(detector_id))
 
     def set_mode(self, detector_id: str, mode: Mode) -> Detector:
-        """A new version with the same heads."""
+        """In force when this returns, whatever is being fitted."""
         return self._parse(Detector, self._send("PATCH", _path(detector_id), ModeChange(mode=mode)))
 
     def change_names(self, detector_id: str, change: NamesChange) -> Detector:

@@ -87,6 +87,9 @@ def _after(now: Protection, event: Event, listed_terms: bool) -> Protection:
         case "fitted" if event.checkpoint is None:  # the others are for weights that are not served yet
             unconfirmed = now.unconfirmed and details.get("same_heads", not details["refit"])
             return replace(now, fitted_mode=now.modes.get(details["version"]), unconfirmed=unconfirmed)
+        case "mode_changed":
+            mode = details["mode"]
+            return replace(now, modes=dict.fromkeys(now.modes, mode), fitted_mode=now.fitted_mode and mode)
         case "policy_changed":
             return replace(now, all_callers=details["all_callers"], masks=details["on_trigger"] == "mask")
         case "deleted":

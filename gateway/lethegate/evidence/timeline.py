@@ -65,6 +65,8 @@ def _change(step: Step) -> str:
             return _registration(step)
         case "fitted":
             return _fit(step)
+        case "mode_changed":
+            return _mode_change(step)
         case "deleted":
             return "Block lifted, and the forget set deleted" if before.is_enforced else "Forget set deleted"
         case "policy_changed":
@@ -95,6 +97,15 @@ def _registration(step: Step) -> str:
     if after.mode == "block":
         return f"Block requested{names}"
     return "Block lifted" if before.is_enforced and not after.is_enforced else "Lifting of the block requested"
+
+
+def _mode_change(step: Step) -> str:
+    _, before, after = step
+    if after.mode == "shadow":
+        return "Block lifted. Requests are only counted" if before.is_enforced else "Subject set to be watched only"
+    if after.fitted_mode == "block":
+        return "Block in full force"
+    return "Block requested. Listed names blocked at once" if after.is_enforced else "Block requested"
 
 
 def _fit(step: Step) -> str:

@@ -18,6 +18,7 @@ Action = (
         "registered",  # details: version, mode, examples, listed_names, and audited_facts if the facts stayed the same
         "fitted",  # version, refit, same_heads
         "fit_failed",
+        "mode_changed",  # mode, which the names and the heads in force take at once
         "deleted",  # audited_facts (the hashes by which audits know the facts)
         "purged",  # examples, audited_facts
         "purge_incomplete",  # text is left in the database's files

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from lethegate.formats.detector_policy import DetectorPolicy
 from lethegate.formats.fit import Fit
-from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.forget_set import ForgetSet, Mode
 from lethegate.formats.traffic import Traffic
 from lethegate.store.approvals import ApprovalStore
 from lethegate.store.checkpoints import CheckpointStore
@@ -96,8 +96,18 @@ class Database:
             if actor:
                 connection.execute(event(version, "traffic_replaced", actor))
 
-    def submit(self, expected: int, versions: Sequence[tuple[DetectorRecord, ForgetSet]], actor: str) -> None:
+    def submit(
+        self,
+        expected: int,
+        versions: Sequence[tuple[DetectorRecord, ForgetSet]],
+        actor: str,
+        switched: Sequence[DetectorRecord] = (),
+    ) -> None:
+        """Stores new versions. For each of `switched`, the versions already stored take that record's mode."""
         with self.connection.changing(expected) as (connection, version):
+            for record in switched:
+                _store_mode(connection, version, record.key, record.newest.mode)
+                connection.execute(event(version, "mode_changed", actor, record.key, mode=record.newest.mode))
             hashes = FactHashes(connection)
             for record, forget_set in versions:
                 new = record.newest
@@ -156,12 +166,15 @@ class Database:
                 if stored.keys() == {old}:
                     _store_fit(connection, version, key, replace(Fit.from_bytes(stored[old]), fingerprint=new))
 
-    def delete(self, expected: int, key: str, actor: str) -> None:
+    def delete(self, expected: int, key: str | Sequence[str], actor: str) -> None:
+        """One detector, or several."""
+        keys = [key] if isinstance(key, str) else key
         with self.connection.changing(expected) as (connection, version):
-            kept = FactHashes(connection).on_removal(key)
+            hashes = FactHashes(connection)
+            for own in keys:
+                connection.execute(event(version, "deleted", actor, own, **hashes.on_removal(own)))
             for table in (detectors, fits, due_dates):
-                connection.execute(table.delete().where(table.c.key == key))
-            connection.execute(event(version, "deleted", actor, key, **kept))
+                connection.execute(table.delete().where(table.c.key.in_(keys)))
 
     def purge(self, expected: int, record: DetectorRecord, emptied: ForgetSet, actor: str) -> None:
         with self.connection.changing(expected) as (connection, version):
@@ -189,6 +202,16 @@ class Database:
 
 def _update(key: str, revision: int, **values: Any) -> sa.Update:
     return detectors.update().where(detectors.c.key == key).values(revision=revision, **values)
+
+
+def _store_mode(connection: sa.Connection, revision: int, key: str, mode: Mode) -> None:
+    query = sa.select(detectors.c.forget_set, detectors.c.active_forget_set).where(detectors.c.key == key)
+    rewritten = {
+        column: _forget_set(json.loads(text) | {"mode": mode}).model_dump_json()
+        for column, text in connection.execute(query).one()._asdict().items()
+        if text is not None
+    }
+    connection.execute(_update(key, revision, **rewritten))
 
 
 def _store_fit(connection: sa.Connection, revision: int, key: str, fit: Fit) -> None:

@@ -1,6 +1,6 @@
 """A stored detector as the server holds it in memory: everything but its examples."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
@@ -65,6 +65,14 @@ class DetectorRecord:
             return "failed"
         return "active" if self.active and self.active.version.number == self.newest.number else "fitting"
 
+    def is_same_version(self, other: "DetectorRecord") -> bool:
+        """Whether one fit serves both. Their modes and policies may differ."""
+        return (self.key, self.newest.number) == (other.key, other.newest.number)
+
+    def in_mode(self, mode: Mode) -> "DetectorRecord":
+        active = replace(self.active, version=replace(self.active.version, mode=mode)) if self.active else None
+        return replace(self, newest=replace(self.newest, mode=mode), active=active)
+
 
 @dataclass(frozen=True)
 class TrafficSamples:
@@ -87,6 +95,11 @@ class FittedVersion(NamedTuple):
     number: int
     forget_set: ForgetSet
     fit: Fit
+
+    def in_mode_of(self, current: DetectorRecord) -> "FittedVersion":
+        """The mode may have changed while the fit ran."""
+        mode = next((own.mode for own in current.versions if own.number == self.number), current.newest.mode)
+        return self._replace(forget_set=self.forget_set.model_copy(update={"mode": mode}))
 
 
 class PolicyChanges(NamedTuple):

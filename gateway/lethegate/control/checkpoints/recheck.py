@@ -48,7 +48,7 @@ def exposed(database: Database, snapshot: PolicySnapshot, leaving: str, target: 
     """Keys of the subjects that would be neither erased nor verifiably blocked. One that was erased counts even if
     its detector has since been deleted, put in shadow or left to some teams."""
     wanted = {record.key for record in snapshot.records.values() if record.newest.mode == "block"}
-    # A change to shadow takes effect as soon as the swap has ended.
+    # An earlier release may have left a change to shadow waiting for a fit.
     in_force = [r for r in snapshot.records.values() if _is_in_force(snapshot, r) and r.newest.mode == "block"]
     for_some = {record.key for record in in_force if record.policy.teams is not None}
     for_all = {record.key for record in in_force} - for_some

@@ -62,8 +62,7 @@ class FitJobs:
             return Progress(stage="waiting for the rest of its import", fraction=0.95)
         if self._running is None:
             return Progress(stage=self._progress.stage, fraction=0)
-        is_running = (self._running.key, self._running.newest) == (record.key, record.newest)
-        return self._progress if is_running else _QUEUED
+        return self._progress if self._running.is_same_version(record) else _QUEUED
 
     async def step(self) -> bool:
         """Whether there was anything to do. An error of the store, or a postponement, asks for another try."""
@@ -82,7 +81,7 @@ class FitJobs:
             self._running, self._progress = None, _QUEUED
 
     async def _activate_settings(self) -> None:
-        """A change of mode or budget keeps its heads, and so need not wait for the fit that is running."""
+        """A change of budget or exemptions keeps its heads, and so need not wait for the fit that is running."""
         snapshot, batch = self._registry.snapshot, []
         for record in snapshot.records.values():
             is_running = self._running is not None and self._running.key == record.key
@@ -153,7 +152,7 @@ class FitJobs:
         return record.status == "fitting" or is_stale
 
     def _is_batched(self, record: DetectorRecord) -> bool:
-        return record.key in self._batch and self._batch[record.key].record.newest == record.newest
+        return record.key in self._batch and self._batch[record.key].record.is_same_version(record)
 
     def _joins_batch(self, record: DetectorRecord | None) -> bool:
         submitted = next(iter(self._batch.values())).record.updated_at

@@ -110,7 +110,7 @@ class Registry:
     def is_current(self, record: DetectorRecord) -> bool:
         """Whether no PUT, purge or DELETE has come since `record` was read."""
         now = self.records.get(record.id)
-        return now is not None and (now.key, now.newest, now.purged) == (record.key, record.newest, record.purged)
+        return now is not None and now.is_same_version(record) and now.purged == record.purged
 
     @_change
     async def put(self, forget_sets: Mapping[str, ForgetSet], actor: str) -> list[DetectorRecord]:
@@ -119,13 +119,28 @@ class Registry:
             raise RejectedError(f"A server holds at most {MAX_DETECTORS} detectors. Remove some first.", status=409)
         return await self._submit(await asyncio.to_thread(self._checked, forget_sets), actor)
 
-    @_change
     async def set_mode(self, detector_id: str, mode: Mode, actor: str) -> list[DetectorRecord]:
-        record = self._existing(detector_id)
-        if record.newest.mode == mode:
-            return [record]
-        stored = await asyncio.to_thread(self._newest_set, record)
-        return await self._submit({detector_id: stored.model_copy(update={"mode": mode})}, actor, record.purged)
+        return await self.set_modes([detector_id], mode, actor)
+
+    @_change
+    async def set_modes(self, detector_ids: Sequence[str], mode: Mode, actor: str) -> list[DetectorRecord]:
+        """All change, or none. The versions stay, so the heads follow at once and a fit that is running goes on."""
+        records = self._all_existing(detector_ids)
+        changing = [record for record in records if any(version.mode != mode for version in record.versions)]
+        switched = {r.id: r.in_mode(mode) for r in changing if self._heads_can_take(r, mode)}
+        to_refit = [record for record in changing if record.id not in switched and record.newest.mode != mode]
+        stored = await asyncio.to_thread(lambda: [self._newest_set(record) for record in to_refit])
+        now = datetime.now(UTC)
+        versions = [
+            self._next_version(record.id, forget_set.model_copy(update={"mode": mode}), record.purged, now)
+            for record, forget_set in zip(to_refit, stored, strict=True)
+        ]
+        if switched or versions:
+            await self._write(self.database.submit, versions, actor, list(switched.values()))
+        changed = switched | {record.id: record for record, _ in versions}
+        for record in changed.values():
+            logger.info("Detector %s: its mode is now %s.", record.key, mode)
+        return [changed.get(record.id, record) for record in records]
 
     @_change
     async def change_policy(self, detector_id: str, change: PolicyChange, actor: str) -> list[DetectorRecord]:
@@ -181,11 +196,16 @@ class Registry:
             forget_sets[detector_id] = stored.model_copy(update={"false_refusals": reported})
         return await self._submit(forget_sets, actor)
 
-    @_change
     async def delete(self, detector_id: str, actor: str) -> None:
-        record = self._existing(detector_id)
-        await self._write(self.database.delete, record.key, actor)
-        logger.info("Detector %s: deleted.", record.key)
+        await self.delete_many([detector_id], actor)
+
+    @_change
+    async def delete_many(self, detector_ids: Sequence[str], actor: str) -> None:
+        """All are deleted, or none."""
+        if keys := [record.key for record in self._all_existing(detector_ids)]:
+            await self._write(self.database.delete, keys, actor)
+        for key in keys:
+            logger.info("Detector %s: deleted.", key)
 
     @_change
     async def purge(self, detector_id: str, actor: str) -> None:
@@ -201,10 +221,16 @@ class Registry:
     @_change
     async def activate(self, batch: Sequence[FittedVersion]) -> list[FittedVersion]:
         """Returns those put in force, which leaves out any that a newer change or other weights have overtaken."""
-        batch = [one for one in batch if self.is_current(one.record) and self.snapshot.suits(one.fit)]
+        batch = [
+            one.in_mode_of(self.records[one.record.id])
+            for one in batch
+            if self.is_current(one.record) and self.snapshot.suits(one.fit)
+        ]
         if batch:
             records = self.records | {
-                record.id: replace(record, active=ActiveFit(DetectorVersion.of(number, forget_set), fit))
+                record.id: replace(
+                    self.records[record.id], active=ActiveFit(DetectorVersion.of(number, forget_set), fit)
+                )
                 for record, number, forget_set, fit in batch
             }
             rules = await asyncio.to_thread(self.snapshot.rules_for, records, self.samples)
@@ -225,7 +251,8 @@ class Registry:
     async def fail(self, record: DetectorRecord, error: str, durable: bool) -> None:
         if self.is_current(record):
             logger.error("Detector %s: %s", record.key, error)
-            self.snapshot = replace(self.snapshot, records=self.records | {record.id: replace(record, error=error)})
+            failed = replace(self.records[record.id], error=error)
+            self.snapshot = replace(self.snapshot, records=self.records | {record.id: failed})
             if durable:
                 await self._write(self.database.fail, record.key, error)
 
@@ -259,6 +286,16 @@ class Registry:
             raise RejectedError(NO_SUCH_DETECTOR, status=404)
         return self.records[detector_id]
 
+    def _all_existing(self, detector_ids: Sequence[str]) -> list[DetectorRecord]:
+        wanted = list(dict.fromkeys(detector_ids))
+        if len(wanted) > 1 and (missing := [one for one in wanted if one not in self.records]):
+            raise RejectedError(f"No detector has the id {missing[0]!r}, so nothing was changed.", status=404)
+        return [self._existing(detector_id) for detector_id in wanted]
+
+    def _heads_can_take(self, record: DetectorRecord, mode: Mode) -> bool:
+        """Blocking heads that were made for other weights would stop the server until they are refitted."""
+        return mode == "shadow" or not self.snapshot.is_stale(record)
+
     def _checked(self, forget_sets: Mapping[str, ForgetSet]) -> dict[str, ForgetSet]:
         check_budgets(forget_sets, filter(None, [self.samples.active, self.samples.pending]))
         checked, unconfirmed = {}, []
@@ -281,19 +318,27 @@ class Registry:
     async def _submit(
         self, forget_sets: Mapping[str, ForgetSet], actor: str, purged: bool = False
     ) -> list[DetectorRecord]:
-        now, changed = datetime.now(UTC), []
-        for detector_id, forget_set in forget_sets.items():
-            if old := self.records.get(detector_id):
-                newest = DetectorVersion.of(old.newest.number + 1, forget_set)
-                changed.append(replace(old, newest=newest, updated_at=now, error=None, purged=purged))
-            else:
-                changed.append(
-                    DetectorRecord(secrets.token_hex(6), detector_id, DetectorVersion.of(1, forget_set), now)
-                )
-        await self._write(self.database.submit, list(zip(changed, forget_sets.values(), strict=True)), actor)
-        for record in changed:
+        now = datetime.now(UTC)  # the fits of one import are told by it
+        versions = [self._next_version(*pair, purged, now) for pair in forget_sets.items()]
+        switched = [
+            new
+            for new, _ in versions
+            if new.active and new.active.version.mode != self.records[new.id].versions[-1].mode
+        ]
+        await self._write(self.database.submit, versions, actor, switched)
+        for record, _ in versions:
             logger.info("Detector %s: version %d accepted.", record.key, record.newest.number)
-        return changed
+        return [record for record, _ in versions]
+
+    def _next_version(
+        self, detector_id: str, forget_set: ForgetSet, purged: bool, now: datetime
+    ) -> tuple[DetectorRecord, ForgetSet]:
+        if (old := self.records.get(detector_id)) is None:
+            return DetectorRecord(secrets.token_hex(6), detector_id, DetectorVersion.of(1, forget_set), now), forget_set
+        if self._heads_can_take(old, forget_set.mode):
+            old = old.in_mode(forget_set.mode)
+        newest = DetectorVersion.of(old.newest.number + 1, forget_set)
+        return replace(old, newest=newest, updated_at=now, error=None, purged=purged), forget_set
 
     async def _write(self, method: Callable[..., None], *arguments: Any) -> None:
         await asyncio.to_thread(method, self.policy.version, *arguments)
