@@ -91,7 +91,7 @@ def test_a_role_that_does_not_own_the_tables_is_told_what_their_owner_must_run(p
         database = Database(tmp_path, url.replace("lethegate@", f"{role}@"))
         remove_texts(database, key)
         (remains,) = database.scrub(key)
-        command = "VACUUM FULL detectors, fits, traffic, swaps, approvals"
+        command = "VACUUM FULL detectors, fits, traffic, swaps, approvals, erasure_jobs"
         assert "does not own" in remains and command in remains
         assert found_in(postgres_bytes(postgres, url)) == TEXTS
         owner.execute(command)

@@ -16,6 +16,8 @@ _FIXED = {
     "purge_completed": "The purged text was cleared from the database's files",
     "due_date_cleared": "Due date removed",
     "traffic_replaced": "The sample of harmless requests, on which all blocks are tuned, was replaced",
+    "erasure_requested": "Erasure requested",
+    "erasure_cancelled": "Erasure cancelled",
     "erasure_started": "Erasure started",
     "nothing_to_erase": "The model was tested, and showed no knowledge to erase",
     "attempt_failed": "An edit failed, and was discarded",
@@ -76,6 +78,10 @@ def _change(step: Step) -> str:
             asked = "to weaken or lift the block" if details["change"] == "unblock" else "to delete stored data"
             outcome = "approved by a second person" if event.action == "change_approved" else "declined or withdrawn"
             return f"A request by {details['requested_by']} {asked} was {outcome}"
+        case "erasure_reviewed":
+            return (
+                f"The model's own statements were reviewed: {details['facts']} chosen, {details['left_out']} left out"
+            )
         case "due_date_set":
             return f"Due date set: to be {details['goal']} by {details['date']}"
         case "checkpoint_added" if "erased" in details:

@@ -34,6 +34,9 @@ Action = (
         "key_revoked",
         "change_approved",  # approval, change, requested_by, as in the next
         "change_declined",
+        "erasure_requested",  # job
+        "erasure_reviewed",  # job, facts and left_out (how many of those that the model gave)
+        "erasure_cancelled",  # job
         "checkpoint_added",  # weights_sha256, method, audited, and erased if these weights are served
         "swap_requested",  # swap, previous, rollback, override (whether a reason was given)
         "override_used",  # swap, override, waived ("audit", or "exposure" of this subject)

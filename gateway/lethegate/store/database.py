@@ -23,6 +23,8 @@ from lethegate.store.checkpoints import CheckpointStore
 from lethegate.store.connection import Connection
 from lethegate.store.decisions import DecisionStore
 from lethegate.store.due_dates import DueDateStore
+from lethegate.store.erasures.jobs import ErasureJobStore
+from lethegate.store.erasures.transitions import remove_personal_text
 from lethegate.store.fact_hashes import FactHashes
 from lethegate.store.history import SERVER, HistoryStore, event
 from lethegate.store.policies import PolicyStore, read_teams
@@ -51,6 +53,7 @@ class Database:
         self.decisions = DecisionStore(self.connection)
         self.policies = PolicyStore(self.connection)
         self.replicas = ReplicaStore(self.connection)
+        self.erasure_jobs = ErasureJobStore(self.connection)
 
     def load(self) -> tuple[int, list[DetectorRecord]]:
         """The policy's version and every detector, oldest change first."""
@@ -170,6 +173,7 @@ class Database:
         """One detector, or several."""
         keys = [key] if isinstance(key, str) else key
         with self.connection.changing(expected) as (connection, version):
+            remove_personal_text(connection, version, keys, actor)
             hashes = FactHashes(connection)
             for own in keys:
                 connection.execute(event(version, "deleted", actor, own, **hashes.on_removal(own)))
@@ -182,6 +186,7 @@ class Database:
             connection.execute(_update(record.key, version, forget_set=text, active_forget_set=text, purged=True))
             for data in connection.execute(sa.select(fits.c.fit).where(fits.c.key == record.key)).scalars().all():
                 _store_fit(connection, version, record.key, replace(Fit.from_bytes(data), held_out=[]))
+            remove_personal_text(connection, version, [record.key], actor)
             connection.execute(event(version, "purged", actor, record.key, examples=record.newest.examples, **kept))
 
     def scrub(self, key: str) -> list[str]:

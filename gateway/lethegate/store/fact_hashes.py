@@ -20,7 +20,7 @@ from lethegate.store.tables import detectors, history
 
 _KEPT = "audited_facts"
 _CHANGES = ("registered", "purged", "deleted")
-_ENDINGS = ("nothing_to_erase", "erasure_stopped")
+_ENDINGS = ("nothing_to_erase", "erasure_stopped", "erasure_cancelled")
 _EXAMPLES = TypeAdapter(list[Example])
 
 

@@ -8,7 +8,7 @@ import time
 
 import sqlalchemy as sa
 
-TABLES = ("detectors", "fits", "traffic", "swaps", "approvals")  # all that can hold personal text
+TABLES = ("detectors", "fits", "traffic", "swaps", "approvals", "erasure_jobs")  # all that can hold personal text
 
 OLDER_TRANSACTION = (
     "The removed text is still in PostgreSQL's files, because an older transaction, a backup or a standby may need "

@@ -137,3 +137,44 @@ due_dates = Table(
     Column("due", Date, nullable=False),
     Column("goal", Text, nullable=False),
 )
+
+# A subject has at most one that is open. Those that share a lease, or a checkpoint, are one batch.
+erasure_jobs = Table(
+    "erasure_jobs",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("key", String(32), nullable=False, index=True),
+    Column("status", Text, nullable=False, index=True),
+    Column("requested_by", Text, nullable=False),
+    Column("requested_at", DateTime(timezone=True), nullable=False),
+    Column("ended_at", DateTime(timezone=True)),
+    Column("discovery", Text),  # personal text, which goes when the job ends
+    Column("reason", Text),  # this and the next are free text, which a purge removes
+    Column("attempts", Text),
+    Column("progress", Text),
+    Column("checkpoint", Text),
+    Column("worker", String(32)),
+    Column("lease", String(32)),
+    Column("interruptions", Integer, nullable=False, server_default="0"),  # leases that were never given back
+    Column("alone", Boolean, nullable=False, server_default=false()),  # it failed in a batch
+    Column("swap", Integer),
+)
+
+erasure_workers = Table(
+    "erasure_workers",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("seen_at", DateTime(timezone=True), nullable=False),
+)
+
+# They hold a subject's key and no personal text, so they outlive a purge, as the evidence does.
+audit_reports = Table(
+    "audit_reports",
+    metadata,
+    Column("key", String(32), primary_key=True),
+    Column("sha256", String(64), primary_key=True),  # of `audit`, as manifests and evidence cite it
+    Column("result", Text, nullable=False),  # an `AuditResult`
+    Column("audit", LargeBinary, nullable=False),  # this and the next are compressed
+    Column("page", LargeBinary, nullable=False),
+)

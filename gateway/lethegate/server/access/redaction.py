@@ -23,7 +23,9 @@ _PLAIN = {
     "DecisionPage": {"next"},
     "Detector": {"notice"},
     "DetectorPolicy": {"teams"},
+    "ErasureJob": {"summary", "requested_by"},
     "Event": {"actor"},
+    "FailedAttempt": {"method"},
     "Finding": {"check"},
     "Identity": {"key_id", "name"},
     "PolicyStatus": {"gate"},
@@ -32,6 +34,7 @@ _PLAIN = {
     "Standing": {"summary", "caution"},
     "Swap": {"actor"},
     "TeamStatus": {"name"},
+    "Worker": {"name"},
 }
 _WITHOUT_NAMES = {"Evidence", "PublicKey"}  # made to be handed out
 _MEASURES = {"scores", "estimates", "counts"}  # objects whose keys the code names

@@ -1,0 +1,1 @@
+"""Erasure jobs: what people do with them, what workers do, and what follows from a swap."""

@@ -1,0 +1,10 @@
+"""What a privacy team's desk needs. Each feature has a step of its own in `format_5_steps`."""
+
+from lethegate.store.migrations.format_5_steps.erasure_jobs import upgrade_erasure_jobs
+
+revision = "5"
+down_revision = "4"
+
+
+def upgrade() -> None:
+    upgrade_erasure_jobs()
