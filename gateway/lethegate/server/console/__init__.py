@@ -11,7 +11,9 @@ _STATIC = Path(__file__).parent / "static"
 # Named here, as the host's own table may call a module plain text, which a browser will not run.
 _ASSET_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _FILES = {"": (_STATIC / "index.html", "text/html")} | {
-    f"/{path.name}": (path, _ASSET_TYPES[path.suffix]) for path in _STATIC.iterdir() if path.suffix in _ASSET_TYPES
+    f"/{path.relative_to(_STATIC).as_posix()}": (path, _ASSET_TYPES[path.suffix])
+    for path in _STATIC.rglob("*")
+    if path.suffix in _ASSET_TYPES
 }
 _HEADERS = {
     # With Trusted Types and no policy, the browser itself refuses to turn any string into markup.

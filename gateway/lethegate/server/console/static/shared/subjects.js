@@ -1,0 +1,15 @@
+// Subjects, as other pages mention them.
+
+import { html } from "../vendor/preact.js";
+import { useData } from "./data.js";
+import { code, theirs } from "./parts.js";
+import { subjectLink } from "./routes.js";
+import { clipped } from "./wording.js";
+
+// A map from each of these keys to its subject's id, which lacks those that are deleted or not loaded yet.
+export function useSubjectIds(keys) {
+  const { data } = useData(keys.length ? "detectors" : null, { seconds: null });
+  return new Map(data?.detectors.map(({ key, id }) => [key, id]));
+}
+
+export const linkToSubject = (key, id) => html`<a href=${subjectLink(key)}>${id ? theirs(clipped(id, 60)) : code(key)}</a>`;
