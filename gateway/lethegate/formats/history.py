@@ -104,10 +104,6 @@ class Subject(BaseModel):
     due: Due | None = None
 
 
-class SubjectList(BaseModel):
-    subjects: list[Subject]
-
-
 class NewNote(BaseModel):
     model_config = ConfigDict(extra="forbid")
 

@@ -74,6 +74,22 @@ class HistoryStore:
     def knows(self, key: str) -> bool:
         return bool(self._events(sa.select(history).where(history.c.subject == key).limit(1)))
 
+    def erased_since_deletion(self, keys: set[str]) -> set[str]:
+        """Those of these deleted subjects that were erased from the served weights when they were deleted, or later."""
+        moves = history.c.action.in_(["swapped", "checkpoint_added"])
+        deletions = (history.c.action == "deleted") & history.c.subject.in_(keys)
+        query = sa.select(history.c.subject, history.c.details).where(moves | deletions).order_by(history.c.number)
+        erased, deleted, found = set[str](), set[str](), set[str]()
+        with self._connection.reading() as connection:
+            for subject, details in connection.execute(query):
+                if subject:
+                    deleted.add(subject)
+                    found |= erased & {subject}
+                elif "erased" in details:
+                    erased = set(details["erased"])
+                    found |= erased & deleted
+        return found
+
     def of(self, key: str) -> list[Event]:
         """The subject's own events, the checkpoints that edit it, and every swap since its first event."""
         first = sa.select(sa.func.min(history.c.number)).where(history.c.subject == key).scalar_subquery()

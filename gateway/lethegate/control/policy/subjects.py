@@ -9,6 +9,7 @@ from lethegate.control.fleet.membership import Fleet
 from lethegate.control.policy.checks import RejectedError
 from lethegate.control.policy.due_dates import OpenDueDates, with_status
 from lethegate.control.policy.registry import Registry
+from lethegate.control.policy.snapshot import PolicySnapshot
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.history import DueDate, History, Note, Purge, Subject
 from lethegate.store.connection import OvertakenError
@@ -42,13 +43,13 @@ class Subjects:
         self._registry, self._fleet, self._database = registry, fleet, registry.database
         self.open_due_dates = OpenDueDates(self._with_due_dates)
 
-    async def all(self) -> list[Subject]:
-        """Those with a detector, then deleted ones that a checkpoint has edited."""
-        return await asyncio.to_thread(self._subjects, self._by_key(), True)
+    def read_all(self, snapshot: PolicySnapshot) -> list[Subject]:
+        """Those with a detector, then deleted ones that a checkpoint has edited. It blocks."""
+        return self._subjects(snapshot, {record.key: record for record in snapshot.records.values()}, True)
 
     async def get(self, name: str) -> Subject:
         key, record = await self._find(name)
-        return (await asyncio.to_thread(self._subjects, {key: record}, False))[0]
+        return (await asyncio.to_thread(self._subjects, self._registry.snapshot, {key: record}, False))[0]
 
     async def history(self, name: str) -> History:
         key, _ = await self._find(name)
@@ -81,19 +82,18 @@ class Subjects:
         examples = record.newest.examples if record else 0
         return Purge(done=confirm, examples=examples, consequences=consequences, remains=remains)
 
-    async def set_due_date(self, name: str, due: DueDate | None, actor: str) -> Subject:
+    async def set_due_date(self, name: str, due: DueDate | None, actor: str) -> None:
         key, _ = await self._find(name)
         try:
             await asyncio.to_thread(self._database.due_dates.put, key, due, actor)
         except OvertakenError:
             raise RejectedError(_DELETED, status=409) from None
         self.open_due_dates.changed.set()
-        return await self.get(key)
 
     async def _with_due_dates(self) -> list[Subject]:
         keys = await asyncio.to_thread(self._database.due_dates.all)
         records = {key: record for key, record in self._by_key().items() if key in keys}
-        return await asyncio.to_thread(self._subjects, records, False) if records else []
+        return await asyncio.to_thread(self._subjects, self._registry.snapshot, records, False) if records else []
 
     def _by_key(self) -> dict[str, DetectorRecord]:
         return {record.key: record for record in self._registry.records.values()}
@@ -105,8 +105,8 @@ class Subjects:
             raise RejectedError("No subject has this id or key.", status=404)
         return name, None
 
-    def _subjects(self, records: Mapping[str, DetectorRecord | None], with_deleted: bool) -> list[Subject]:
-        snapshot, due_dates = self._registry.snapshot, self._database.due_dates.all()
+    def _subjects(self, snapshot: PolicySnapshot, records: Mapping[str, DetectorRecord | None], with_deleted: bool) -> list[Subject]:
+        due_dates = self._database.due_dates.all()
         with self._database.standings() as standings:
             edited = [key for one in standings.checkpoints.values() for key in one.edited] if with_deleted else []
             subjects = [

@@ -42,29 +42,41 @@ def read_entries(
     path: Path, file_format: str | None = None, encoding: str = "utf-8", columns: ColumnMap | None = None
 ) -> list[Entry]:
     """The file's rows with all their fields, for callers that need more than prompts and responses."""
-    suffix = path.suffix.lower().removeprefix(".")
-    file_format = file_format or _SUFFIXES.get(suffix, suffix)
     columns = columns or ColumnMap()
     try:
-        data = path.read_bytes()
-        if file_format not in FORMATS:
-            raise ReadError(f"cannot tell the format from the name. Give --format, one of {', '.join(FORMATS)}")
-        if not data:
-            return []
-        if file_format == "xlsx":
-            return _under_usual_headings(workbooks.read_workbook(data, columns), columns)
-        return _under_usual_headings(_TEXT_FORMATS[file_format](_decode(data, encoding), columns), columns)
-    except OSError as error:
-        raise ReadError(f"{path}: {error.strerror}") from error
+        return _under_usual_headings(read_parts(path, file_format, encoding, columns), columns)
     except ReadError as error:
         raise ReadError(f"{path}: {error}") from error
 
 
-def _under_usual_headings(found: Iterable[Entry | HeadedRows], columns: ColumnMap) -> list[Entry]:
-    parts = list(found)
-    if any(isinstance(part, SetOptions) for part in parts):  # a whole set says itself who its people are
-        columns = columns.for_examples()
-    parts = list(_with_rows_gathered(parts, columns))
+def read_parts(path: Path, file_format: str | None, encoding: str, columns: ColumnMap) -> list[Entry | HeadedRows]:
+    """The file's tables under their own headings, and whatever else it holds."""
+    suffix = path.suffix.lower().removeprefix(".")
+    file_format = file_format or _SUFFIXES.get(suffix, suffix)
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ReadError(error.strerror) from error
+    if file_format not in FORMATS:
+        raise ReadError(f"cannot tell the format from the name. Give --format, one of {', '.join(FORMATS)}")
+    if not data:
+        return []
+    if file_format == "xlsx":
+        parts = list(workbooks.read_workbook(data, columns))
+    else:
+        parts = list(_TEXT_FORMATS[file_format](_decode(data, encoding), columns))
+    return list(_with_rows_gathered(parts, for_parts(columns, parts)))
+
+
+def for_parts(columns: ColumnMap, parts: list[Entry | HeadedRows]) -> ColumnMap:
+    """A whole set says itself who its people are."""
+    return columns.for_examples() if any(isinstance(part, SetOptions) for part in parts) else columns
+
+
+def _under_usual_headings(parts: list[Entry | HeadedRows], columns: ColumnMap) -> list[Entry]:
+    if not parts:
+        return []
+    columns = for_parts(columns, parts)
     columns.check_present([label for part in parts if isinstance(part, HeadedRows) for label in part.labels])
     return [
         entry
@@ -80,7 +92,7 @@ def _with_rows_gathered(found: Iterable[Entry | HeadedRows], columns: ColumnMap)
             yield from group
             continue
         rows = [row for row in group if isinstance(row, FileRow)]
-        if 1 in columns.numbers:
+        if 1 in columns.numbers or (columns.header != "known" and columns.finds_people):
             rows = [replace(row, value={unnamed(1): row.value}) if isinstance(row.value, str) else row for row in rows]
         elif columns.required and columns.finds_people and is_a_list_of_names([row.value for row in rows]):
             yield Omission(f"read what look like names as examples. To list them as names, give {flag('1', 'name')}")

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self, get_args
+from typing import Literal, Self, get_args
 
 from lethegate.formats.reader.entries import ReadError
 from lethegate.formats.reader.headings import Meaning, PersonField
@@ -29,6 +29,8 @@ class ColumnMap:
     numbers: Mapping[int, Meaning] = field(default_factory=dict)  # from 1
     required: bool = True  # that the file has each of these columns
     finds_people: bool = True  # false for a file that is read for its examples alone
+    # Whether a table must have headings that are known, or is taken with any or none, for the user to map.
+    header: Literal["known", "guessed", "present", "absent"] = "known"
 
     @classmethod
     def parse(cls, mappings: Iterable[str]) -> Self:
@@ -48,6 +50,11 @@ class ColumnMap:
             {key: meaning for key, meaning in given.items() if key not in numbers},
             {number: given[key] for key, number in numbers.items()},
         )
+
+    @classmethod
+    def by_label(cls, meanings: Mapping[str, Meaning]) -> Self:
+        """For tables that have been read already."""
+        return cls({_plain(label): meaning for label, meaning in meanings.items()}, required=False)
 
     def where_present(self) -> Self:
         """For a command's further files, which need not have the first one's columns."""

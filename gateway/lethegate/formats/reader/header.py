@@ -1,5 +1,6 @@
 """Finds the header among a table's first rows."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -44,6 +45,18 @@ def find_header(rows: Sequence[TableRow], columns: ColumnMap) -> Header | None:
     if any(header.known >= _KINDS_BELOW_A_BANNER for header in found):  # such as "Values" across several columns
         found = [header for header in found if header.known > 1]
     return likeliest(found)
+
+
+def header_index(rows: Sequence[TableRow], columns: ColumnMap) -> int | None:
+    """Unknown headings stand in the first row that is nearly as full as any, since a title has fewer cells."""
+    if not rows or columns.header == "absent":
+        return None
+    if (found := find_header(rows, columns)) or columns.header == "known":
+        return found.index if found else None
+    fullest = max(len(row.cells) for row in rows[:HEADER_WITHIN])
+    index = next(index for index, row in enumerate(rows) if 2 * len(row.cells) > fullest)
+    could_be_data = fullest == 1 or any(re.search(r"\d\d|@", label) for label in rows[index].labels().values())
+    return None if could_be_data and columns.header == "guessed" else index
 
 
 def likeliest(headers: Iterable[Header]) -> Header | None:

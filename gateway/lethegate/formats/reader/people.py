@@ -11,7 +11,7 @@ import regex
 
 from lethegate.formats.reader.cells import words
 from lethegate.formats.reader.columns import ColumnMap, flag
-from lethegate.formats.reader.entries import Entry, HeadedRows, IgnoredField, Omission, ReadError
+from lethegate.formats.reader.entries import Entry, FileRow, HeadedRows, IgnoredField, Omission, ReadError
 from lethegate.formats.reader.fields import Field, field_of, keyword
 from lethegate.formats.reader.headings import Meaning, PersonField
 from lethegate.formats.reader.layout import Layout, settle
@@ -33,16 +33,25 @@ _FAMILY_NAME_FIRST = regex.compile(r"[\p{Han}\p{Hiragana}\p{Hangul}\s]+")
 
 
 def read_rows(table: HeadedRows, columns: ColumnMap) -> Iterator[Entry]:
-    layout = settle(table, columns)
-    tickets = _Tickets(table, layout)
-    for row in table.rows:
+    reader = RowReader(table, columns)
+    return (entry for row in table.rows for entry in reader.read(row))
+
+
+class RowReader:
+    """Reads the rows of one table, in their order. Raises `ReadError`."""
+
+    def __init__(self, table: HeadedRows, columns: ColumnMap) -> None:
+        self.layout = settle(table, columns)
+        self._tickets = _Tickets(table, self.layout)
+
+    def read(self, row: FileRow) -> Iterator[Entry]:
         if not isinstance(row.value, Mapping):
             yield row
-            continue
+            return
         value: dict[str, Any] = {}
         cells: Cells = {}
         for label, cell in row.value.items():
-            meaning = layout.get(label)
+            meaning = self.layout.get(label)
             if meaning in _PERSON_FIELDS:
                 value.setdefault("names", [])
                 if _SPOILT.fullmatch(str(cell).strip()):
@@ -51,7 +60,7 @@ def read_rows(table: HeadedRows, columns: ColumnMap) -> Iterator[Entry]:
                     )
                 if meaning and _is_filled(cell):
                     cells.setdefault(meaning, []).append((label, cell))
-            elif label not in layout or (meaning in _FIELDS and meaning == field_of(label)):
+            elif label not in self.layout or (meaning in _FIELDS and meaning == field_of(label)):
                 value[label] = cell
             elif meaning in _FIELDS:
                 value[f"{meaning} ({' '.join(re.split(r'[][()]', label))})"] = cell  # brackets do not change a heading
@@ -63,7 +72,7 @@ def read_rows(table: HeadedRows, columns: ColumnMap) -> Iterator[Entry]:
                 value["names"] = names + _contacts(cells)
             except ValueError as error:
                 raise ReadError(f"{row.where}: {error}") from error
-            yield from tickets.label(row.where, cells, names, value)
+            yield from self._tickets.label(row.where, cells, names, value)
         yield replace(row, value=value)
 
 

@@ -28,10 +28,14 @@ class Contents:
     subjects: dict[str, list[str]] = field(default_factory=dict)  # each label of a mixed file, with its names
     options: dict[str, Any] = field(default_factory=dict)  # a whole set's other fields
     notes: list[str] = field(default_factory=list)  # what was left out: show these
+    places: dict[str, list[str]] = field(default_factory=dict)  # of each label's rows
 
 
-def collect(entries: Iterable[Entry], used: Collection[str] = ()) -> Contents:
-    """`used` are the labels of fields that the caller reads itself, which are then not noted as ignored."""
+def collect(entries: Iterable[Entry], used: Collection[str] = (), left_out: list[str] | None = None) -> Contents:
+    """`used` are the labels of fields that the caller reads itself, which are then not noted as ignored.
+
+    With `left_out`, a bad row does not stop the reading, and its fault is added there.
+    """
     collector = _Collector(used)
     contents = collector.contents
     for entry in entries:
@@ -42,7 +46,12 @@ def collect(entries: Iterable[Entry], used: Collection[str] = ()) -> Contents:
         elif isinstance(entry, SetOptions):
             contents.names, contents.mode, contents.options = entry.names, entry.mode, entry.options
         else:
-            collector.add(entry)
+            try:
+                collector.add(entry)
+            except ReadError as error:
+                if left_out is None:
+                    raise
+                left_out.append(str(error))
     collector.end_turn()
     collector.name_subjects()
     if not (contents.forget or contents.retain or contents.names or contents.subjects):
@@ -122,6 +131,7 @@ class _Collector:
             raise ReadError(f"{where}: {error}") from error
         if label and not retain:  # a near miss may be about somebody else, who must not be listed
             self.contents.subjects.setdefault(label, []).extend(names)
+            self.contents.places.setdefault(label, []).append(where)
             if not fields.get("subject"):
                 self._topics.add(label)
         return label

@@ -2,13 +2,14 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from lethegate.formats.reader.columns import ColumnMap, unnamed
 from lethegate.formats.reader.entries import Entry, FileRow, HeadedRows, Omission, ReadError
 from lethegate.formats.reader.fields import field_of
-from lethegate.formats.reader.header import HEADER_WITHIN, Header, TableRow, find_header, likeliest, no_header
+from lethegate.formats.reader.header import HEADER_WITHIN, Header, TableRow, find_header, header_index, likeliest, no_header
 from lethegate.formats.reader.headings import suggested
 
 _ONE_COLUMN = "\x1f"  # no text holds it, so a one-column file keeps its commas
@@ -17,7 +18,7 @@ _SEPARATORS = (_ONE_COLUMN, ",", "\t", ";", "|")
 
 def read_delimited(text: str, columns: ColumnMap) -> Iterator[Entry | HeadedRows]:
     tops = _tops(text)
-    separator = _by_header(tops, columns)[0] or _by_numbers(tops, columns)
+    separator = _by_header(tops, columns)[0] or _by_numbers(tops, columns) or _by_widths(tops, columns)
     if separator is None:
         raise no_header([], columns)
     return read_table(list(_rows(text, separator, strict=True)), columns)
@@ -26,14 +27,17 @@ def read_delimited(text: str, columns: ColumnMap) -> Iterator[Entry | HeadedRows
 def is_delimited(text: str, columns: ColumnMap) -> bool:
     """For text that may as well be prose."""
     header = _by_header(_tops(text), columns)[1]
-    return bool(header and header.is_certain) or max(columns.numbers, default=1) > 1
+    has_columns = max(columns.numbers, default=1) > 1 or (columns.header != "known" and "\t" in text)
+    return bool(header and header.is_certain) or has_columns
 
 
 def read_table(rows: Sequence[TableRow], columns: ColumnMap, retain: bool = False) -> Iterator[Entry | HeadedRows]:
     rows = [row for row in rows if row.cells]
-    if found := find_header(rows, columns):
-        header, body = rows[found.index], rows[found.index + 1 :]
-        yield from (Omission("ignored, as it is above the header", row.where) for row in rows[: found.index])
+    if (index := header_index(rows, columns)) is not None:
+        header, body = rows[index], rows[index + 1 :]
+        yield from (Omission("ignored, as it is above the header", row.where) for row in rows[:index])
+    elif rows and columns.header != "known":
+        header, body = TableRow(rows[0].where, {}), rows
     elif rows and columns.numbers:
         header, body = TableRow(rows[0].where, {}), rows
         yield Omission(
@@ -67,7 +71,8 @@ def _labels(header: TableRow, named: int, columns: ColumnMap) -> dict[int, str]:
     headings = header.labels()
     for number in sorted(headings.keys() | {number for number in columns.numbers if 0 < number <= named}):
         label = unnamed(number) if number in columns.numbers else headings[number]
-        if label in seen and (columns.meaning(label) or field_of(label)) not in (None, "split", "ignore"):
+        is_read = (columns.meaning(label) or field_of(label)) not in (None, "split", "ignore")
+        if label in seen and is_read and columns.header == "known":
             raise ReadError(
                 f"{header.where}: two columns are named {label!r}. Rename one, or give --column {number}=FIELD"
             )
@@ -103,6 +108,16 @@ def _by_numbers(tops: dict[str, list[TableRow]], columns: ColumnMap) -> str | No
     order = ("\t", ";", "|", ",") if max(columns.numbers) > 1 else ("\t",)
     wide = (own for own in order if tops[own] and (tops[own][0].width or 0) >= max(2, *columns.numbers))
     return next(wide, _ONE_COLUMN)
+
+
+def _by_widths(tops: dict[str, list[TableRow]], columns: ColumnMap) -> str | None:
+    """With no known header, the separator that cuts the most rows into the same number of cells."""
+
+    def agreement(separator: str) -> tuple[int, int]:
+        widths = Counter(row.width for row in tops[separator] if row.width and row.width > 1)
+        return max(((rows, width) for width, rows in widths.items() if 2 * rows > len(tops[separator])), default=(0, 0))
+
+    return None if columns.header == "known" else max(_SEPARATORS, key=agreement)
 
 
 def _filled(rows: Iterable[TableRow]) -> Iterator[TableRow]:

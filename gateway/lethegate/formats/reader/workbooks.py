@@ -29,7 +29,7 @@ class _Sheet:
 def read_workbook(data: bytes, columns: ColumnMap) -> Iterator[Entry | HeadedRows]:
     sheets = _sheets(data)
     tables = [sheet for sheet in sheets if find_header(sheet.rows, columns)]
-    tables = tables or [sheet for sheet in sheets if sheet.rows and columns.numbers][:1]
+    tables = tables or [sheet for sheet in sheets if sheet.rows and (columns.numbers or columns.header != "known")][:1]
     if not tables:
         raise no_header(next((sheet.rows for sheet in sheets if sheet.rows), []), columns)
     for sheet in sheets:

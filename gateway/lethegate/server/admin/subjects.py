@@ -5,15 +5,16 @@ import asyncio
 from fastapi import APIRouter
 
 from lethegate.control.plane import ControlPlane
+from lethegate.formats.cases import Case, SubjectList
 from lethegate.formats.forget_set import ForgetSet
-from lethegate.formats.history import DueDate, History, NewNote, Purge, PurgeRequest, Subject, SubjectList
+from lethegate.formats.history import DueDate, History, NewNote, Purge, PurgeRequest
 from lethegate.server.access import OPERATE, READ, VIEW
 from lethegate.server.admin.parameters import Actor, Id
 from lethegate.server.routes import ADMIN
 
 
 def router(control: ControlPlane) -> APIRouter:
-    routes, subjects = APIRouter(prefix=ADMIN), control.subjects
+    routes, subjects, cases = APIRouter(prefix=ADMIN), control.subjects, control.cases
 
     @routes.get("/history", dependencies=[VIEW])
     async def history() -> History:
@@ -23,12 +24,12 @@ def router(control: ControlPlane) -> APIRouter:
     @routes.get("/subjects", dependencies=[VIEW])
     async def list_subjects() -> SubjectList:
         """Lists every subject with its state."""
-        return SubjectList(subjects=await subjects.all())
+        return SubjectList(subjects=await cases.all())
 
     @routes.get("/subjects/{id}", dependencies=[VIEW])
-    async def get_subject(name: Id) -> Subject:
-        """Gives one subject's state. On all routes for subjects, a detector's key serves as well as its id."""
-        return await subjects.get(name)
+    async def get_subject(name: Id) -> Case:
+        """Gives one subject's case. On all routes for subjects, a detector's key serves as well as its id."""
+        return await cases.get(name)
 
     @routes.get("/subjects/{id}/history", dependencies=[VIEW])
     async def subject_history(name: Id) -> History:
@@ -41,14 +42,16 @@ def router(control: ControlPlane) -> APIRouter:
         await subjects.add_note(name, note.action, actor)
 
     @routes.put("/subjects/{id}/due-date", dependencies=[OPERATE])
-    async def set_due_date(name: Id, due: DueDate, actor: Actor) -> Subject:
+    async def set_due_date(name: Id, due: DueDate, actor: Actor) -> Case:
         """Sets the day by which the subject must be erased or blocked."""
-        return await subjects.set_due_date(name, due, actor)
+        await subjects.set_due_date(name, due, actor)
+        return await cases.get(name)
 
     @routes.delete("/subjects/{id}/due-date", dependencies=[OPERATE])
-    async def clear_due_date(name: Id, actor: Actor) -> Subject:
+    async def clear_due_date(name: Id, actor: Actor) -> Case:
         """Removes the due date."""
-        return await subjects.set_due_date(name, None, actor)
+        await subjects.set_due_date(name, None, actor)
+        return await cases.get(name)
 
     @routes.get("/subjects/{id}/forget-set", dependencies=[READ])
     async def get_forget_set(name: Id) -> ForgetSet:

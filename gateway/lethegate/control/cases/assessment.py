@@ -1,0 +1,111 @@
+"""How well one subject is protected, and why it needs attention. The queue, its page and the commands all ask here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import get_args
+
+from lethegate.formats.admin import Progress
+from lethegate.formats.cases import Case, CaseReason, Concern, Protection
+from lethegate.formats.decisions import Outcome
+from lethegate.formats.history import Due, Subject
+from lethegate.store.records import DetectorRecord
+
+CONCERNS: tuple[Concern, ...] = get_args(Concern)
+
+_LABELS: dict[Protection, str] = {
+    "exposed": "Exposed",
+    "shadow": "Exposed in shadow",
+    "some_teams": "Exposed to some teams",
+    "name_only": "Name only",
+    "blocked": "Blocked",
+    "erased": "Erased",
+}
+_BY_NAME_ONLY = "Only its listed names are refused. A description or an unusual misspelling may still be answered."
+
+
+@dataclass(frozen=True)
+class CaseFacts:
+    subject: Subject
+    record: DetectorRecord | None  # None once the detector is deleted
+    requests: dict[Outcome, int]
+    progress: Progress | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def assess(facts: CaseFacts) -> Case:
+    subject, record = facts.subject, facts.record
+    protection = _protection(subject, record)
+    case = Case(
+        **dict(subject),
+        protection=protection,
+        exposed=not (subject.blocked or subject.standing.erased),
+        label=_LABELS[protection],
+        summary=f"{_about_the_gate(subject, record)} {subject.standing.summary}",
+        reasons=sorted(_reasons(protection, facts), key=lambda reason: CONCERNS.index(reason.concern)),
+        requests=facts.requests,
+    )
+    if record:
+        case.names, case.examples, case.mode = record.newest.names, record.newest.examples, record.newest.mode
+        case.status, case.progress = "fitting" if facts.progress else record.status, facts.progress
+        case.updated_at = record.updated_at
+    return case
+
+
+def _protection(subject: Subject, record: DetectorRecord | None) -> Protection:
+    if subject.standing.erased:
+        return "erased"
+    if subject.blocked and record:
+        return "blocked" if _has_blocking_heads(record) else "name_only"
+    # Once somebody has edited the weights for a subject, a gap in its block is no longer a trial.
+    if record and subject.checkpoint is None:
+        if record.newest.mode == "shadow":
+            return "shadow"
+        if record.policy.teams is not None and (_has_blocking_heads(record) or record.newest.names):
+            return "some_teams"
+    return "exposed"
+
+
+def _about_the_gate(subject: Subject, record: DetectorRecord | None) -> str:
+    if record is None:
+        return "Nothing blocks it, as its case was deleted."
+    if subject.blocked and not _has_blocking_heads(record):
+        return _BY_NAME_ONLY
+    if subject.blocked:
+        return "Mentions of it are masked." if record.policy.action == "mask" else "Requests about it are refused."
+    if record.newest.mode == "shadow":
+        return "It is in shadow, so requests about it are counted and still answered."
+    if record.policy.teams is not None:
+        return "Its block applies to some teams only, and everybody else is answered."
+    if _has_blocking_heads(record):
+        return "Its block could not be shown to work on the served model."
+    return f"Nothing blocks it {'since its fit failed' if record.error else 'until its fit ends'}."
+
+
+def _reasons(protection: Protection, facts: CaseFacts) -> Iterator[CaseReason]:
+    subject, record = facts.subject, facts.record
+    gate = _about_the_gate(subject, record)
+    if protection == "exposed":
+        yield CaseReason(concern="exposed", text=f"The served model can still give it away. {gate}")
+    elif protection not in ("blocked", "erased"):
+        yield CaseReason(concern=protection, text=gate)
+    if record and record.error is not None:
+        effect = "its newest examples are not in force" if record.active else "it has learned nothing but its names"
+        yield CaseReason(concern="fit_failed", text=f"Its fit failed, so {effect}.", details=[record.error])
+    if subject.due:
+        yield from _about_the_due_date(subject.due)
+    if facts.warnings:
+        warnings = "a warning" if len(facts.warnings) == 1 else f"{len(facts.warnings)} warnings"
+        yield CaseReason(concern="warning", text=f"Its block has {warnings}.", details=facts.warnings)
+    if subject.standing.caution:
+        yield CaseReason(concern="warning", text=subject.standing.caution)
+
+
+def _about_the_due_date(due: Due) -> Iterator[CaseReason]:
+    if due.status == "overdue":
+        yield CaseReason(concern="overdue", text=f"It was to be {due.goal} by {due.date}, and is not.")
+    elif due.status == "this_week":
+        yield CaseReason(concern="due_soon", text=f"It must be {due.goal} by {due.date}.")
+
+
+def _has_blocking_heads(record: DetectorRecord) -> bool:
+    return record.active is not None and record.active.version.mode == "block"

@@ -1,0 +1,87 @@
+"""Gathers the facts of each case, and changes many cases at once."""
+
+import asyncio
+from collections.abc import Sequence
+
+from lethegate.control.cases.assessment import CaseFacts, assess
+from lethegate.control.cases.queue import page_of
+from lethegate.control.fitting.jobs import FitJobs
+from lethegate.control.fleet.membership import Fleet
+from lethegate.control.policy import report
+from lethegate.control.policy.checks import RejectedError
+from lethegate.control.policy.registry import Registry
+from lethegate.control.policy.snapshot import PolicySnapshot
+from lethegate.control.policy.subjects import Subjects
+from lethegate.formats.cases import BulkChange, BulkResult, Case, CasePage, CaseSearch
+from lethegate.formats.history import Subject
+from lethegate.store.records import DetectorRecord
+
+
+class CaseService:
+    def __init__(self, registry: Registry, fleet: Fleet, subjects: Subjects, fit_jobs: FitJobs) -> None:
+        self._registry, self._fleet, self._database = registry, fleet, registry.database
+        self._subjects, self._fit_jobs = subjects, fit_jobs
+        self._warnings: dict[str, tuple[DetectorRecord, object, list[str]]] = {}
+
+    async def get(self, name: str) -> Case:
+        subject = await self._subjects.get(name)
+        return (await asyncio.to_thread(self._assessed, [subject], self._registry.snapshot))[0]
+
+    async def all(self) -> list[Case]:
+        """Those with a detector, then deleted ones that a checkpoint has edited."""
+        snapshot = self._registry.snapshot
+        return await asyncio.to_thread(lambda: self._assessed(self._subjects.read_all(snapshot), snapshot))
+
+    async def page(self, query: CaseSearch, may_see_names: bool) -> CasePage:
+        snapshot = self._registry.snapshot
+
+        def read() -> CasePage:
+            cases = self._assessed(self._open(self._subjects.read_all(snapshot)), snapshot)
+            return page_of(cases, query, snapshot.policy.version, may_see_names)
+
+        return await asyncio.to_thread(read)
+
+    async def change(self, change: BulkChange, actor: str) -> BulkResult:
+        await self._registry.catch_up()
+        records = find_records(self._registry.snapshot, change.subjects)
+        ids, changed = [record.id for record in records], len(records)
+        if change.action == "delete":
+            await self._registry.delete_many(ids, actor)
+        else:
+            changed = sum(record.newest.mode != change.action for record in records)
+            await self._registry.set_modes(ids, change.action, actor)
+        await self._fleet.settle()
+        return BulkResult(changed=changed, unchanged=len(records) - changed)
+
+    def _open(self, subjects: list[Subject]) -> list[Subject]:
+        """Deleting a subject closes its case, unless that left it to an erasure, which a swap can undo."""
+        deleted = {subject.key for subject in subjects if subject.id is None}
+        left_to_erasure = self._database.history.erased_since_deletion(deleted) if deleted else set()
+        return [one for one in subjects if one.id is not None or one.standing.erased or one.key in left_to_erasure]
+
+    def _assessed(self, subjects: list[Subject], snapshot: PolicySnapshot) -> list[Case]:
+        requests, cases = self._database.decisions.counts(), []
+        records = {record.key: record for record in snapshot.records.values()}
+        self._warnings = {key: known for key, known in list(self._warnings.items()) if key in records}
+        for subject in subjects:
+            record = records.get(subject.key)
+            progress = self._fit_jobs.progress(record) if record else None
+            warnings = self._warnings_of(record, snapshot) if record else []
+            cases.append(assess(CaseFacts(subject, record, requests[subject.key], progress, warnings)))
+        return cases
+
+    def _warnings_of(self, record: DetectorRecord, snapshot: PolicySnapshot) -> list[str]:
+        """They take tensor arithmetic, which is too slow to repeat for every case on each poll."""
+        rules, known = snapshot.policy.rules.get(record.key), self._warnings.get(record.key)
+        if not (known and known[0] is record and known[1] is rules):
+            known = self._warnings[record.key] = record, rules, report.describe(record, snapshot.policy, None).warnings
+        return known[2]
+
+
+def find_records(snapshot: PolicySnapshot, names: Sequence[str]) -> list[DetectorRecord]:
+    """By id or key, each once. Raises unless all are found."""
+    known = {record.key: record for record in snapshot.records.values()} | snapshot.records
+    if missing := [name for name in dict.fromkeys(names) if name not in known]:
+        others = f" or {len(missing) - 1:,} more of those given" if len(missing) > 1 else ""
+        raise RejectedError(f"No open case has the id {missing[0]!r}{others}, so nothing was changed.", "subjects", 404)
+    return list({known[name].key: known[name] for name in names}.values())
