@@ -34,7 +34,7 @@ def operations(server):
 def expected_roles(name):
     if name in ADMINS_ONLY:
         return {"admin"}
-    if name.startswith("GET "):
+    if name.startswith("GET ") or name == "POST /cases/search":
         return set(STAFF) - ({"viewer"} if name in NOT_FOR_VIEWERS else set())
     if name.endswith("/approve"):
         return {"approver", "admin"}

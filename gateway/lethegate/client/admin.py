@@ -24,6 +24,7 @@ from lethegate.formats.admin import (
     Tap,
     TokenLists,
 )
+from lethegate.formats.cases import BulkAction, BulkChange, BulkResult, Case, CasePage, CaseSearch, SubjectList
 from lethegate.formats.checkpoints import Activation, Checkpoint, CheckpointList, NewCheckpoint, ReplicaList, Swap
 from lethegate.formats.decisions import DecisionCounts, DecisionFilter, DecisionPage, ExportFormat
 from lethegate.formats.detector_policy import PolicyChange, TeamList, TeamPolicy
@@ -37,9 +38,8 @@ from lethegate.formats.history import (
     Note,
     Purge,
     PurgeRequest,
-    Subject,
-    SubjectList,
 )
+from lethegate.formats.imports import CaseImport, ImportPreview, ImportResult, NewCase, PreviewOptions
 from lethegate.formats.traffic import Traffic
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -177,12 +177,29 @@ class AdminClient:
     def list_replicas(self) -> ReplicaList:
         return self._parse(ReplicaList, self._send("GET", "replicas"))
 
+    def list_cases(self, query: CaseSearch | None = None) -> CasePage:
+        """One page, by default of those that most need attention."""
+        return self._parse(CasePage, self._send("POST", "cases/search", query or CaseSearch()))
+
+    def change_cases(self, action: BulkAction, subjects: Sequence[str]) -> BulkResult:
+        """By id or key. All are changed, or none."""
+        change = BulkChange(action=action, subjects=list(subjects))
+        return self._parse(BulkResult, self._send("POST", "cases/bulk", change))
+
+    def preview_import(self, file: bytes, options: PreviewOptions) -> ImportPreview:
+        """What an export of tickets holds. Nothing is stored."""
+        return self._parse(ImportPreview, self._send("POST", f"cases/preview?{_query(options)}", file=file))
+
+    def import_cases(self, cases: Mapping[str, NewCase]) -> ImportResult:
+        """By id. All are accepted, or none, and a case that exists is added to."""
+        return self._parse(ImportResult, self._send("POST", "cases", CaseImport(cases=dict(cases))))
+
     def list_subjects(self) -> SubjectList:
         return self._parse(SubjectList, self._send("GET", "subjects"))
 
-    def get_subject(self, subject: str) -> Subject:
+    def get_subject(self, subject: str) -> Case:
         """Here and below, `subject` is a detector's id, or its key, which outlives the detector."""
-        return self._parse(Subject, self._send("GET", _path(subject, "subjects")))
+        return self._parse(Case, self._send("GET", _path(subject, "subjects")))
 
     def get_history(self, subject: str | None = None) -> History:
         """A subject's events with every swap since its first, or the newest 1,000 of all."""
@@ -200,10 +217,10 @@ class AdminClient:
         path = f"{_path(subject, 'subjects')}/purge"
         return self._parse(Purge, self._send("POST", path, PurgeRequest(confirm=confirm)))
 
-    def set_due_date(self, subject: str, due: DueDate | None) -> Subject:
+    def set_due_date(self, subject: str, due: DueDate | None) -> Case:
         """None removes it."""
         path = f"{_path(subject, 'subjects')}/due-date"
-        return self._parse(Subject, self._send("PUT" if due else "DELETE", path, due))
+        return self._parse(Case, self._send("PUT" if due else "DELETE", path, due))
 
     def get_evidence(self, subject: str) -> Evidence:
         return self._parse(Evidence, self._send("GET", f"{_path(subject, 'subjects')}/evidence"))
@@ -298,10 +315,10 @@ class AdminClient:
                 raise AdminError(f"Version {accepted.version} was superseded by a newer one before its fit ended.")
         return detector
 
-    def _send(self, method: str, path: str, body: BaseModel | None = None) -> httpx.Response:
+    def _send(self, method: str, path: str, body: BaseModel | None = None, file: bytes | None = None) -> httpx.Response:
         content = body.model_dump(mode="json", exclude_none=True) if body else None
         try:
-            response = self._http.request(method, f"{self._url}/admin/v1/{path}", json=content)
+            response = self._http.request(method, f"{self._url}/admin/v1/{path}", json=content, content=file)
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
             raise AdminError(f"Cannot reach {self._url} ({cause}). Is `lethegate serve` running there?") from error
@@ -329,7 +346,7 @@ def check_detector_id(detector_id: str) -> None:
 
 def _query(wanted: BaseModel | None, **more: object) -> str:
     fields = (wanted.model_dump(mode="json") if wanted else {}) | more
-    return urlencode({name: value for name, value in fields.items() if value is not None})
+    return urlencode({name: value for name, value in fields.items() if value is not None}, doseq=True)
 
 
 def _path(detector_id: str, collection: str = "detectors") -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from lethegate.control.cases.case_service import CaseService
 from lethegate.control.checkpoints.checkpoint_cache import CheckpointCache
 from lethegate.control.checkpoints.checkpoint_service import CheckpointService
 from lethegate.control.checkpoints.swapper import Swapper
@@ -55,6 +56,7 @@ class ControlPlane:
     drain_deadline: float
     recorder: Recorder
     fit_process: FitProcess
+    cases: CaseService
 
     @staticmethod
     async def start(
@@ -105,6 +107,7 @@ class ControlPlane:
             deadline,
             recorder,
             fit_process,
+            CaseService(registry, fleet, subjects, jobs),
         )
 
     async def run(self) -> None:

@@ -75,10 +75,12 @@ class ImportRow(BaseModel):
     id: str
     where: str = Field(description="Its first place in the file.")
     forget_set: ForgetSet = Field(description="As an import takes it. Add `struck_forms` to strike any of `forms`.")
-    forms: list[NameForm] = Field(description="Derived from its names.")
+    forms: list[NameForm] = Field(default=[], description="Derived from its names.")
     due: dt.date | None
-    exists: bool = Field(description="A case has this id, and would be added to.")
-    has_common_name: bool = Field(description="It is saved only with `confirm_common_names` in its forget set.")
+    exists: bool = Field(default=False, description="A case has this id, and would be added to.")
+    has_common_name: bool = Field(
+        default=False, description="It is saved only with `confirm_common_names` in its forget set."
+    )
     warnings: list[str]
 
 

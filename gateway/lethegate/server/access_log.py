@@ -19,6 +19,7 @@ _PLAIN = (
     "decisions/export",
     "decision-counts",
     "me",
+    *("cases", "cases/search", "cases/bulk", "cases/preview"),
 )
 _SAFE = {
     *routes.GENERATION,

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from lethegate.detectors.forget_sets import set_per_subject
 from lethegate.formats.imports import FIELD_LABELS, ImportPreview, ImportRow, PreviewOptions
 from lethegate.formats.reader.exports import AmbiguousDatesError, Export, ExportContents
-from lethegate.formats.reader.limits import check_ids, explain
+from lethegate.formats.reader.limits import check_count, check_ids, explain
 from lethegate.server.upload_reader import write_result
 
 _MAPPING = re.compile(r"""--column ('(?:[^']|'"'"')*'(?!")|\S+=[a-z-]+)( (?=--column))?""")

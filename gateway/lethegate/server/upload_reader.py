@@ -52,7 +52,10 @@ def _without_flags(message: str) -> str:
     return message.replace("ive --", "ive the ").replace(" --column ", " and ")
 
 
-if __name__ == "__main__":
-    result = read_upload(Path(sys.argv[1]), **json.load(sys.stdin))
-    text = json.dumps(result if isinstance(result, str) else result.model_dump(), ensure_ascii=False)
+def write_result(result: BaseModel | str) -> None:
+    text = json.dumps(result if isinstance(result, str) else result.model_dump(), ensure_ascii=False, default=str)
     sys.stdout.buffer.write(text.encode(errors="replace"))  # a message may quote a lone surrogate
+
+
+if __name__ == "__main__":
+    write_result(read_upload(Path(sys.argv[1]), **json.load(sys.stdin)))

@@ -28,15 +28,20 @@ def counted_requests(traffic: Traffic) -> int:
     return len(traffic.split()[1]) if traffic.requests else CALIBRATION_REQUESTS
 
 
-def check_names(unconfirmed: Iterable[str], traffic: Traffic) -> None:
-    names = list(unconfirmed)
+def too_common(listed: Iterable[str], traffic: Traffic) -> dict[str, str]:
+    """Those names that harmless text is full of, each with the reason."""
+    names = list(listed)
     words = (name for name in names if name.isalpha() and commonness(name) >= _EVERYDAY_WORD)
     reasons = dict.fromkeys(words, "is an everyday word")
     for texts in (_built_in_texts(), [text_of(as_exchange(row)) for row in traffic.requests]):
         reasons |= {
             name: f"occurs in {share:.1%} of harmless requests" for name, share in common_names(names, texts).items()
         }
-    if reasons:
+    return reasons
+
+
+def check_names(unconfirmed: Iterable[str], traffic: Traffic) -> None:
+    if reasons := too_common(unconfirmed, traffic):
         raise RejectedError(
             f"{', '.join(f'{name!r} {reason}' for name, reason in list(reasons.items())[:5])}. Every use would be "
             "refused. List a fuller name, or give --confirm-common-names ('confirm_common_names' in the API).",

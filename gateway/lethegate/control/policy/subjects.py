@@ -105,7 +105,9 @@ class Subjects:
             raise RejectedError("No subject has this id or key.", status=404)
         return name, None
 
-    def _subjects(self, snapshot: PolicySnapshot, records: Mapping[str, DetectorRecord | None], with_deleted: bool) -> list[Subject]:
+    def _subjects(
+        self, snapshot: PolicySnapshot, records: Mapping[str, DetectorRecord | None], with_deleted: bool
+    ) -> list[Subject]:
         due_dates = self._database.due_dates.all()
         with self._database.standings() as standings:
             edited = [key for one in standings.checkpoints.values() for key in one.edited] if with_deleted else []

@@ -31,9 +31,13 @@ def check_request_size(body: BaseModel) -> None:
     check_mebibytes(len(body.model_dump_json().encode()), "to send in one request", MAX_BODY_BYTES, "Split the file")
 
 
-def check_ids(ids: Collection[str]) -> None:
+def check_count(ids: Collection[str]) -> None:
     if len(ids) > MAX_DETECTORS:
         raise ReadError(over_limit(len(ids), _LISTS["detectors"], MAX_DETECTORS))
+
+
+def check_ids(ids: Collection[str]) -> None:
+    check_count(ids)
     if unfit := next((own for own in ids if "/" in own or not own.isprintable()), None):
         raise ReadError(
             f"{unfit!r} cannot be an id, which has only printable characters and no '/'. Add a 'Ticket' column"

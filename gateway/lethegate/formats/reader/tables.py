@@ -9,7 +9,15 @@ from itertools import islice
 from lethegate.formats.reader.columns import ColumnMap, unnamed
 from lethegate.formats.reader.entries import Entry, FileRow, HeadedRows, Omission, ReadError
 from lethegate.formats.reader.fields import field_of
-from lethegate.formats.reader.header import HEADER_WITHIN, Header, TableRow, find_header, header_index, likeliest, no_header
+from lethegate.formats.reader.header import (
+    HEADER_WITHIN,
+    Header,
+    TableRow,
+    find_header,
+    header_index,
+    likeliest,
+    no_header,
+)
 from lethegate.formats.reader.headings import suggested
 
 _ONE_COLUMN = "\x1f"  # no text holds it, so a one-column file keeps its commas

@@ -18,6 +18,9 @@ HIDDEN = "(hidden from viewers)"
 _PLAIN = {
     "Adapter": {"name"},
     "Approval": {"route", "requested_by", "decided_by"},
+    "Case": {"label", "summary"},
+    "CaseReason": {"text"},
+    "CaseTotals": {"summary"},
     "Checkpoint": {"method"},
     "Decision": {"id", "request_id", "api", "key", "team", "trace_id", "parent_span_id"},
     "DecisionPage": {"next"},
@@ -37,7 +40,14 @@ _PLAIN = {
     "Worker": {"name"},
 }
 _WITHOUT_NAMES = {"Evidence", "PublicKey"}  # made to be handed out
-_MEASURES = {"scores", "estimates", "counts"}  # objects whose keys the code names
+_MEASURES = {
+    "scores",
+    "estimates",
+    "counts",
+    "requests",
+    "by_protection",
+    "by_concern",
+}  # objects whose keys the code names
 _SERVER_MADE = re.compile(rf"{BASE}|[0-9a-f]{{12}}|[0-9a-f]{{16}}|[0-9a-f]{{64}}")
 
 

@@ -17,6 +17,7 @@ from lethegate.server.access.redaction import hiding_from_viewers
 from lethegate.server.access.roles import admins_unless_stated
 from lethegate.server.access.second_person import SecondPerson
 from lethegate.server.admin import (
+    cases,
     checkpoints,
     decisions,
     detectors,
@@ -71,6 +72,7 @@ def admin_api(
     _explain_errors(app)
     app.include_router(detectors.router(control, chat_tokens, has_sae))
     app.include_router(checkpoints.router(control))
+    app.include_router(cases.router(control))
     app.include_router(subjects.router(control))
     app.include_router(evidence.router(control))
     app.include_router(teams.router(control))
