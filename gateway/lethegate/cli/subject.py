@@ -1,7 +1,8 @@
-"""`lethegate subject`: how far each erasure has come, and the removal of its examples."""
+"""`lethegate subject`: how well each subject is protected, changes to many at once, and the removal of examples."""
 
 import argparse
 import json
+import sys
 from datetime import date
 from typing import get_args
 
@@ -9,18 +10,38 @@ from pydantic import BaseModel
 
 from lethegate.cli.terminal import add_client_options, count, moment, note, print_json, print_table, say
 from lethegate.client import connect
-from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED
-from lethegate.formats.history import DueDate, Event, Goal, Subject
+from lethegate.client.admin import check_detector_id
+from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED, MAX_DETECTORS
+from lethegate.formats.cases import BulkAction, Case, CaseOrder, CaseSearch, Concern, Protection
+from lethegate.formats.history import DueDate, Event, Goal
+
+_BULK: dict[BulkAction, str] = {
+    "block": "make subjects' detectors refuse",
+    "shadow": "make subjects' detectors only count their triggers",
+    "delete": "delete subjects' detectors, which lifts their blocks",
+}
 
 
 class _Shown(BaseModel):
-    subject: Subject
+    subject: Case
     events: list[Event]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     listing = actions.add_parser("list", help="list each subject's state")
+    queue = actions.add_parser("queue", help="list the cases that need attention first, with the reasons")
+    queue.add_argument("search", nargs="*", metavar="WORD", help="of an id or a name, in any order")
+    queue.add_argument("--protection", action="append", default=[], choices=get_args(Protection), help="only these")
+    queue.add_argument("--concern", action="append", default=[], choices=get_args(Concern), help="only these")
+    queue.add_argument("--sort", choices=get_args(CaseOrder), default="attention", help="(default: attention)")
+    queue.set_defaults(run=_queue)
+    add_client_options(queue)
+    for name, words in _BULK.items():
+        bulk = actions.add_parser(name, help=f"{words}; all or none")
+        bulk.add_argument("ids", nargs="+", metavar="ID", help="detectors' ids or keys, or '-' to read one a line")
+        bulk.set_defaults(run=_change, action=name)
+        add_client_options(bulk)
     show = actions.add_parser("show", help="show a subject's state, and who did what")
     purge = actions.add_parser("purge", help="remove a subject's examples from the server, and keep the block")
     purge.add_argument("--confirm", action="store_true", help="without it, only say what a purge would cost")
@@ -47,6 +68,41 @@ def _list(args: argparse.Namespace) -> int:
     return 0
 
 
+def _queue(args: argparse.Namespace) -> int:
+    wanted = {name: getattr(args, name) for name in ("protection", "concern", "sort")}
+    with connect(args.url, args.state_dir) as client:
+        page = client.list_cases(CaseSearch(search=" ".join(args.search), limit=MAX_DETECTORS, **wanted))
+    if args.json:
+        print_json(page)
+        return 0
+    rows = [("ID", "PROTECTION", "REFUSED", "IN SHADOW", "WHY IT NEEDS ATTENTION")]
+    for case in page.cases:
+        reasons = " ".join(reason.text for reason in case.reasons) or "-"
+        counts = f"{case.requests['refused']:,}", f"{case.requests['shadow']:,}"
+        rows.append((case.id or case.key, case.label, *counts, reasons))
+    print_table(rows)
+    say()
+    say(f"{len(page.cases):,} of {count(page.totals.cases, 'case')}. {page.totals.summary}")
+    return 0
+
+
+def _change(args: argparse.Namespace) -> int:
+    ids = [line.strip() for line in sys.stdin if line.strip()] if args.ids == ["-"] else args.ids
+    if not 0 < len(ids) <= MAX_DETECTORS:
+        raise ValueError(f"Give 1 to {MAX_DETECTORS:,} ids.")
+    for own in ids:
+        check_detector_id(own)
+    with connect(args.url, args.state_dir) as client:
+        result = client.change_cases(args.action, ids)
+    if args.json:
+        print_json(result)
+    elif args.action == "delete":
+        say(f"Deleted {count(result.changed, 'subject')}.")
+    else:
+        say(f"Set {count(result.changed, 'subject')} to {args.action}; {result.unchanged:,} needed no change.")
+    return 0
+
+
 def _show(args: argparse.Namespace) -> int:
     with connect(args.url, args.state_dir) as client:
         subject = client.get_subject(args.id)
@@ -58,9 +114,9 @@ def _show(args: argparse.Namespace) -> int:
     rows = [(moment(event.at), event.actor, event.action, event.checkpoint or "-", _details(event)) for event in events]
     print_table([("WHEN", "WHO", "WHAT", "CHECKPOINT", "DETAILS"), *rows])
     say()
-    say(subject.standing.summary)
-    if subject.standing.caution:
-        say(f"Caution: {subject.standing.caution}")
+    say(f"{subject.label}. {subject.summary}")
+    for reason in subject.reasons:
+        say(" ".join(["Caution:", reason.text, *reason.details]))
     if not subject.standing.erased:
         say(BLOCKED_IS_NOT_ERASED)
     return 0
@@ -100,8 +156,8 @@ def _day(text: str) -> date | None:
         raise argparse.ArgumentTypeError("give a day as YYYY-MM-DD, or 'none'") from None
 
 
-def _print_subjects(subjects: list[Subject]) -> None:
-    rows = [("ID", "STATE", "BLOCKED", "ERASED", "CHECKPOINT", "EXAMPLES", "KEY", "DUE")]
+def _print_subjects(subjects: list[Case]) -> None:
+    rows = [("ID", "STATE", "BLOCKED", "ERASED", "CHECKPOINT", "EXAMPLES", "KEY", "DUE", "PROTECTION")]
     for subject in subjects:
         held = "deleted" if subject.id is None else "purged" if subject.purged else "held"
         blocked = "yes" if subject.blocked else "no"
@@ -110,7 +166,7 @@ def _print_subjects(subjects: list[Subject]) -> None:
             f"{subject.due.goal} by {subject.due.date}: {subject.due.status.replace('_', ' ')}" if subject.due else "-"
         )
         standing = subject.state, blocked, erased, subject.checkpoint or "-"
-        rows.append((subject.id or "-", *standing, held, subject.key, due))
+        rows.append((subject.id or "-", *standing, held, subject.key, due, subject.label))
     print_table(rows)
     say()
 

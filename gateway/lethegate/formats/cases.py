@@ -42,7 +42,7 @@ class Case(Subject):
     summary: str = Field(description="The protection in plain words.")
     reasons: list[CaseReason] = Field(description="Why it needs attention, the most pressing first.")
     requests: dict[Outcome, int] = Field(description="Those that triggered it since its registration, by outcome.")
-    names: list[str] = []
+    names: list[str] = Field(default=[], description="As listed, without their derived forms.")
     examples: int = 0
     mode: Mode | None = Field(default=None, description="Null once its detector is deleted, as are the next three.")
     status: Status | None = Field(default=None, description="Of its newest version's fit.")

@@ -19,7 +19,7 @@ _WORDINGS = {
     "Give --dates": "Choose the order of dates",
     "give --encoding": "choose its encoding",
     "Give --format json": "Save it with the suffix .json",
-    "cannot tell the format from the name. Give --format, one of": "This kind of file cannot be read. Save it as one of",
+    "cannot tell the format from the name. Give --format, one of": "This kind of file cannot be read. Save it as",
     ". `lethegate detector import` makes a set for each subject": "",
 }
 

@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 from fastapi import HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 
+from lethegate.control.cases.case_service import find_records
 from lethegate.control.policy.checks import RejectedError
 from lethegate.control.policy.registry import Registry
 from lethegate.formats.access import Change
+from lethegate.formats.cases import BulkChange
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.server.access.caller import Caller, current_caller
 from lethegate.server.access.oidc import NAME_PREFIX
@@ -29,6 +31,7 @@ ONE_PERSON = {
     *("score", "suggest_facts", "read_tap", "read_forget_set", "read_subjects"),
     *("add_examples", "add_checkpoint", "add_note", "revoke_key", "approve", "decline"),
     *("set_due_date", "clear_due_date", "put_team", "reset_team"),
+    *("search_cases", "preview_import"),
 }
 _DETAIL_CHARACTERS = 2_000
 _KEPT_IF_LEFT_OUT = ("false_refusals", "struck_forms", "allowed_phrases")
@@ -129,6 +132,8 @@ class SecondPerson:
                 return _Concern("delete", "Delete the traffic sample, which moves every threshold.")
             case "delete_detector":
                 return _Concern("delete", f"Delete {record.id}.", own) if record else None
+            case "change_cases":
+                return self._bulk_change(parsed) if parsed else None
             case "purge":
                 is_real = parsed and parsed.confirm and (record or self._registry.database.history.knows(target))
                 return _Concern("delete", f"Purge the examples of {target}.", own) if is_real else None
@@ -141,6 +146,18 @@ class SecondPerson:
             case _:
                 return _Concern("other", f"{target} {_shown(body)}".strip(), own)
         return None
+
+    def _bulk_change(self, change: BulkChange) -> _Concern | None:
+        records = find_records(self._registry.snapshot, change.subjects)
+        if change.action != "delete":
+            records = [record for record in records if change.action == "shadow" and _blocks(record)]
+        if not records:
+            return None
+        listed = f"{len(records):,} {'case' if len(records) == 1 else 'cases'}"
+        ids = ", ".join(record.id for record in records)
+        if change.action == "delete":
+            return _Concern("delete", f"Delete {listed}: {ids}.", records)
+        return _Concern("unblock", f"Put {listed} in shadow: {ids}.", records)
 
     def _replacement(self, forget_sets: Mapping[str, ForgetSet]) -> _Concern | None:
         details, records = [], []
