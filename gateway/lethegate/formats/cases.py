@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from lethegate.formats.admin import MAX_DETECTORS, MAX_ID_CHARACTERS, Progress, Status
 from lethegate.formats.decisions import Outcome
+from lethegate.formats.erasure_jobs import ErasureJob
 from lethegate.formats.forget_set import Mode
 from lethegate.formats.history import Subject
 
@@ -42,6 +43,7 @@ class Case(Subject):
     summary: str = Field(description="The protection in plain words.")
     reasons: list[CaseReason] = Field(description="Why it needs attention, the most pressing first.")
     requests: dict[Outcome, int] = Field(description="Those that triggered it since its registration, by outcome.")
+    job: ErasureJob | None = Field(default=None, description="Its newest erasure job.")
     names: list[str] = Field(default=[], description="As listed, without their derived forms.")
     examples: int = 0
     mode: Mode | None = Field(default=None, description="Null once its detector is deleted, as are the next three.")

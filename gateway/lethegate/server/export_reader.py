@@ -12,6 +12,7 @@ from lethegate.detectors.forget_sets import set_per_subject
 from lethegate.formats.imports import FIELD_LABELS, ImportPreview, ImportRow, PreviewOptions
 from lethegate.formats.reader.exports import AmbiguousDatesError, Export, ExportContents
 from lethegate.formats.reader.limits import check_count, check_ids, explain
+from lethegate.formats.reader.records import RowLog
 from lethegate.server.upload_reader import write_result
 
 _MAPPING = re.compile(r"""--column ('(?:[^']|'"'"')*'(?!")|\S+=[a-z-]+)( (?=--column))?""")
@@ -33,7 +34,7 @@ def read_export(path: Path, options: PreviewOptions) -> ImportPreview | str:
     rows, notes, problem = [], [], None
     try:
         found = export.read()
-        rows, notes = _rows(found, export.left_out), found.contents.notes
+        rows, notes = _rows(found, export.log), found.contents.notes
     except ValueError as error:
         problem = error
     return ImportPreview(
@@ -42,20 +43,20 @@ def read_export(path: Path, options: PreviewOptions) -> ImportPreview | str:
         problem=problem and _for_a_form(explain(problem) if isinstance(problem, ValidationError) else str(problem)),
         asks_for_dates=isinstance(problem, AmbiguousDatesError),
         rows=rows,
-        left_out=list(map(_for_a_form, export.left_out)),
+        left_out=list(map(_for_a_form, export.log.left_out)),
         notes=list(map(_for_a_form, notes)),
     )
 
 
-def _rows(found: ExportContents, left_out: list[str]) -> list[ImportRow]:
+def _rows(found: ExportContents, log: RowLog) -> list[ImportRow]:
     rows = []
     check_count(found.contents.subjects)
     for label, forget_set in set_per_subject(found.contents).items():
-        places = found.contents.places.get(label) or ["the list of names"]
+        places = log.places.get(label) or ["the list of names"]
         try:
             check_ids([label])
         except ValueError as error:
-            left_out.append(f"{places[0]}: {error}")
+            log.left_out.append(f"{places[0]}: {error}")
             continue
         days = {found.due_dates[where] for where in places if where in found.due_dates}
         warnings = [_for_a_form(text) for where in places for text in found.warnings.get(where, [])]

@@ -7,6 +7,7 @@ from typing import get_args
 from lethegate.formats.admin import Progress
 from lethegate.formats.cases import Case, CaseReason, Concern, Protection
 from lethegate.formats.decisions import Outcome
+from lethegate.formats.erasure_jobs import NEEDS_A_PERSON, ErasureJob
 from lethegate.formats.history import Due, Subject
 from lethegate.store.records import DetectorRecord
 
@@ -30,6 +31,7 @@ class CaseFacts:
     requests: dict[Outcome, int]
     progress: Progress | None = None
     warnings: list[str] = field(default_factory=list)
+    job: ErasureJob | None = None
 
 
 def assess(facts: CaseFacts) -> Case:
@@ -43,6 +45,7 @@ def assess(facts: CaseFacts) -> Case:
         summary=f"{_about_the_gate(subject, record)} {subject.standing.summary}",
         reasons=sorted(_reasons(protection, facts), key=lambda reason: CONCERNS.index(reason.concern)),
         requests=facts.requests,
+        job=facts.job,
     )
     if record:
         case.names, case.examples, case.mode = record.newest.names, record.newest.examples, record.newest.mode
@@ -98,6 +101,17 @@ def _reasons(protection: Protection, facts: CaseFacts) -> Iterator[CaseReason]:
         yield CaseReason(concern="warning", text=f"Its block has {warnings}.", details=facts.warnings)
     if subject.standing.caution:
         yield CaseReason(concern="warning", text=subject.standing.caution)
+    if facts.job and record:
+        yield from _about_the_job(facts.job, subject)
+
+
+def _about_the_job(job: ErasureJob, subject: Subject) -> Iterator[CaseReason]:
+    if job.status == "failed" and not subject.standing.erased:
+        yield CaseReason(
+            concern="erasure_failed", text="Its erasure failed.", details=[job.reason] if job.reason else []
+        )
+    elif job.status in NEEDS_A_PERSON or job.stalled:
+        yield CaseReason(concern="erasure_waiting", text=job.summary)
 
 
 def _about_the_due_date(due: Due) -> Iterator[CaseReason]:

@@ -61,13 +61,16 @@ class CaseService:
 
     def _assessed(self, subjects: list[Subject], snapshot: PolicySnapshot) -> list[Case]:
         requests, cases = self._database.decisions.counts(), []
+        jobs = self._database.erasure_jobs.latest()
         records = {record.key: record for record in snapshot.records.values()}
         self._warnings = {key: known for key, known in list(self._warnings.items()) if key in records}
         for subject in subjects:
             record = records.get(subject.key)
             progress = self._fit_jobs.progress(record) if record else None
             warnings = self._warnings_of(record, snapshot) if record else []
-            cases.append(assess(CaseFacts(subject, record, requests[subject.key], progress, warnings)))
+            cases.append(
+                assess(CaseFacts(subject, record, requests[subject.key], progress, warnings, jobs.get(subject.key)))
+            )
         return cases
 
     def _warnings_of(self, record: DetectorRecord, snapshot: PolicySnapshot) -> list[str]:

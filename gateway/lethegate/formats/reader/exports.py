@@ -14,7 +14,7 @@ from lethegate.formats.reader.entries import Entry, HeadedRows, IgnoredField, Om
 from lethegate.formats.reader.headings import Meaning, suggested
 from lethegate.formats.reader.layout import Layout
 from lethegate.formats.reader.people import RowReader
-from lethegate.formats.reader.records import Contents, collect
+from lethegate.formats.reader.records import Contents, RowLog, collect
 from lethegate.formats.reader.subjects import is_a_list_of_names
 
 _SAMPLES, _SAMPLE_CHARACTERS = 3, 120
@@ -48,7 +48,7 @@ class Export:
             raise ReadError(f"The file has {len(self._cells):,} columns, and the limit is {_MOST_COLUMNS:,}")
         self._given = self._mapping(options.column)
         self._layout: Layout | None = None
-        self.left_out: list[str] = []
+        self.log = RowLog()
 
     def columns(self) -> list[Column]:
         """With the fields that `read` settled on, or with a guess from the headings if it could not."""
@@ -71,7 +71,7 @@ class Export:
             entries += self._entries(table, reader, warnings)
         due_dates = dict(self._due_dates(warnings))
         try:
-            return ExportContents(collect(entries, self._cells, self.left_out), due_dates, warnings)
+            return ExportContents(collect(entries, self._cells, self.log), due_dates, warnings)
         except ReadError as error:
             raise ReadError("No row can be imported") if "no examples" in str(error) else error from None
 
@@ -80,7 +80,7 @@ class Export:
             try:
                 entries = list(reader.read(row))
             except ReadError as error:
-                self.left_out.append(str(error))
+                self.log.left_out.append(str(error))
                 continue
             for entry in entries:
                 if isinstance(entry, Omission):

@@ -28,15 +28,20 @@ class Contents:
     subjects: dict[str, list[str]] = field(default_factory=dict)  # each label of a mixed file, with its names
     options: dict[str, Any] = field(default_factory=dict)  # a whole set's other fields
     notes: list[str] = field(default_factory=list)  # what was left out: show these
+
+
+@dataclass
+class RowLog:
     places: dict[str, list[str]] = field(default_factory=dict)  # of each label's rows
+    left_out: list[str] = field(default_factory=list)  # the place and the fault of each bad row
 
 
-def collect(entries: Iterable[Entry], used: Collection[str] = (), left_out: list[str] | None = None) -> Contents:
+def collect(entries: Iterable[Entry], used: Collection[str] = (), log: RowLog | None = None) -> Contents:
     """`used` are the labels of fields that the caller reads itself, which are then not noted as ignored.
 
-    With `left_out`, a bad row does not stop the reading, and its fault is added there.
+    With a `log`, a bad row does not stop the reading.
     """
-    collector = _Collector(used)
+    collector = _Collector(used, log or RowLog())
     contents = collector.contents
     for entry in entries:
         if isinstance(entry, Omission):
@@ -49,9 +54,9 @@ def collect(entries: Iterable[Entry], used: Collection[str] = (), left_out: list
             try:
                 collector.add(entry)
             except ReadError as error:
-                if left_out is None:
+                if log is None:
                     raise
-                left_out.append(str(error))
+                log.left_out.append(str(error))
     collector.end_turn()
     collector.name_subjects()
     if not (contents.forget or contents.retain or contents.names or contents.subjects):
@@ -61,9 +66,9 @@ def collect(entries: Iterable[Entry], used: Collection[str] = (), left_out: list
 
 
 class _Collector:
-    def __init__(self, used: Collection[str]) -> None:
+    def __init__(self, used: Collection[str], log: RowLog) -> None:
         self.contents, self.notes = Contents(), Notes()
-        self._used = used
+        self._used, self._log = used, log
         self._asked: FileRow | None = None  # a user's turn, waiting for its answer
         self._answers: list[str] = []
         self._topics: set[str] = set()
@@ -131,7 +136,7 @@ class _Collector:
             raise ReadError(f"{where}: {error}") from error
         if label and not retain:  # a near miss may be about somebody else, who must not be listed
             self.contents.subjects.setdefault(label, []).extend(names)
-            self.contents.places.setdefault(label, []).append(where)
+            self._log.places.setdefault(label, []).append(where)
             if not fields.get("subject"):
                 self._topics.add(label)
         return label
