@@ -3,10 +3,11 @@
 import { ApprovalsPage } from "../approvals/page.js";
 import { CheckpointsPage } from "../checkpoints/page.js";
 import { DecisionsPage } from "../decisions/page.js";
+import { ImportPage } from "../import/page.js";
 import { KeysPage } from "../keys/page.js";
 import { QueuePage } from "../queue/page.js";
 import { ReplicasPage } from "../replicas/page.js";
-import { canRead, hasRole, me } from "../shared/session.js";
+import { canOperate, canRead, hasRole, me } from "../shared/session.js";
 import { SubjectPage } from "../subject/page.js";
 import { TeamsPage } from "../teams/page.js";
 import { TrafficPage } from "../traffic/page.js";
@@ -16,6 +17,7 @@ import { html } from "../vendor/preact.js";
 // A page without a `group` is not in the menu, and marks the page that it lies `under`.
 const PAGES = {
   queue: { title: "Queue", group: "Cases", View: QueuePage },
+  import: { title: "Import tickets", under: "queue", View: ImportPage, isAllowed: canOperate },
   subjects: { title: "Subject", under: "queue", View: ({ part }) => html`<${SubjectPage} subjectKey=${part} />` },
   try: { title: "Try a text", group: "Cases", View: TryPage, isAllowed: canRead },
   decisions: { title: "Decisions", group: "Cases", View: DecisionsPage },

@@ -31,11 +31,12 @@ export function withQuery(path, parameters) {
   return `${path}?${new URLSearchParams(pairs.filter(([, item]) => item != null && item !== ""))}`;
 }
 
-// `body` is a file, or a value to send as JSON.
-export async function admin(method, path, body) {
+// `body` is a file, or a value to send as JSON. `isRead` marks a POST that changes nothing.
+export async function admin(method, path, body, { isRead = method === "GET" } = {}) {
   const isFile = body instanceof Blob;
   const response = await send(`admin/v1/${path}`, {
     method,
+    isRead,
     headers: {
       Authorization: `Bearer ${sessionStorage.getItem(STORED)}`,
       "Content-Type": isFile ? "application/octet-stream" : "application/json",
@@ -62,12 +63,11 @@ export async function signInCall(method, path, body) {
 
 export const metricsText = async () => (await send("metrics", { method: "GET" })).text();
 
-async function send(url, options, seconds = READ_SECONDS) {
-  const isRead = options.method === "GET";
+async function send(url, { method, isRead = method === "GET", ...options }, seconds = READ_SECONDS) {
   let response;
   try {
     const signal = isRead ? AbortSignal.timeout(seconds * 1000) : null;
-    response = await fetch(url, { ...options, signal, cache: "no-store" });
+    response = await fetch(url, { ...options, method, signal, cache: "no-store" });
   } catch {
     throw new ApiError(`The server cannot be reached.${isRead ? "" : " It may or may not have received this."}`);
   }

@@ -9,7 +9,6 @@ import { clipped, count, number } from "./wording.js";
 
 const MOST_LISTED = 5;
 
-// `onDone` is called once the change is made.
 export function changeMode(cases, mode, onDone) {
   const blocks = mode === "block";
   const unfitted = cases.filter(({ status }) => status !== "active").length;
@@ -25,8 +24,9 @@ export function changeMode(cases, mode, onDone) {
     ],
     verb: blocks ? "Block" : "Stop blocking",
     dangerous: !blocks,
+    onDone,
     async run() {
-      const { unchanged } = await send(mode, cases, onDone);
+      const { unchanged } = await send(mode, cases);
       const already = cases.length > 1 && unchanged > 0 && ` ${number(unchanged)} had that mode already.`;
       return ["Set ", whom(cases), ` to ${mode}.`, already];
     },
@@ -40,18 +40,15 @@ export function remove(cases, onDone) {
     fields: [listed(cases), aboutErasures(cases)],
     verb: "Delete",
     dangerous: true,
+    onDone,
     async run() {
-      await send("delete", cases, onDone);
+      await send("delete", cases);
       return ["Deleted ", whom(cases), "."];
     },
   });
 }
 
-async function send(action, cases, onDone) {
-  const result = await admin("POST", "cases/bulk", { action, subjects: cases.map(({ key }) => key) });
-  onDone?.();
-  return result;
-}
+const send = (action, cases) => admin("POST", "cases/bulk", { action, subjects: cases.map(({ key }) => key) });
 
 const named = (one) => theirs(clipped(titleOf(one), 80));
 const whom = (cases) => (cases.length === 1 ? named(cases[0]) : count(cases.length, "case"));

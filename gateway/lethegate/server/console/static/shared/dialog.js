@@ -32,13 +32,15 @@ export function Dialogs() {
 
 // `run` takes the form's elements, makes the change, and returns what to announce. If it throws, the dialog stays open
 // with the reason. Without `run`, the dialog only shows something. `ready` false holds back the button named `verb`.
-export function Dialog({ title, text, verb, run, dangerous = false, ready = true, wide = false, children }) {
+// `onDone` follows a change unless the user has moved on, so it is the place for leaving the page.
+export function Dialog({ title, text, verb, run, onDone, dangerous = false, ready = true, wide = false, children }) {
   const [dialog, titleId, remove] = [useRef(), useId(), useContext(Remove)];
   const close = () => dialog.current?.close();
   const { onSubmit, isBusy, problem } = useSubmit(async (elements) => {
     if (!run || !ready) return;
     try {
       const done = await run(elements);
+      if (dialog.current?.open) onDone?.();
       close();
       if (done) announce(done);
     } catch (error) {

@@ -9,10 +9,11 @@ const STEPS = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, End: Infin
 const MOST_TABBED_ROWS = 5;
 
 // Each column is {heading, cell}, where `cell` draws a row's part. It may add `kind` ("number", "buttons" or "select"),
-// `head` to draw in place of the heading, and `sorted` ("ascending" or "descending").
-export function Table({ label, columns, rows, keyOf = (_, index) => index, empty = "Nothing to show.", rowClass }) {
+// `head` to draw in place of the heading, and `sorted` ("ascending" or "descending"). With `isForm`, Tab stops in every row.
+export function Table({ label, columns, rows, keyOf = (_, index) => index, empty = "Nothing to show.", rowClass, isForm }) {
   const body = useRef();
-  const keyboard = useOneTabbedRow(body, rows.length > MOST_TABBED_ROWS);
+  const isLong = !isForm && rows.length > MOST_TABBED_ROWS;
+  const keyboard = useOneTabbedRow(body, isLong);
   if (!rows.length) return html`<${Empty}>${empty}<//>`;
   const head = ({ heading, head = heading, kind, sorted }) => html`<th scope="col" class=${kind} aria-sort=${sorted}>${head}</th>`;
   const line = (row, index) => html`
@@ -26,7 +27,7 @@ export function Table({ label, columns, rows, keyOf = (_, index) => index, empty
         <thead><tr>${columns.map(head)}</tr></thead>
         <tbody ref=${body} ...${keyboard}>${rows.map(line)}</tbody>
       </table>
-      ${rows.length > MOST_TABBED_ROWS && html`<p class="hint keys">The up and down arrows move between rows.</p>`}
+      ${isLong && html`<p class="hint keys">The up and down arrows move between rows.</p>`}
     </div>
   `;
 }

@@ -1,0 +1,100 @@
+// The cases that an import would save, with their name forms and every warning.
+
+import { ModeChoice } from "../queue/mode-choice.js";
+import { resetView } from "../queue/view.js";
+import { admin } from "../shared/api.js";
+import { ask } from "../shared/dialog.js";
+import { Check, Select } from "../shared/form.js";
+import { Button, Card, theirs } from "../shared/parts.js";
+import { go, pageLink } from "../shared/routes.js";
+import { GOALS } from "../shared/states.js";
+import { PagedTable } from "../shared/table.js";
+import { count, number } from "../shared/wording.js";
+import { html, useState } from "../vendor/preact.js";
+
+export function Review({ preview }) {
+  // A common name would refuse harmless requests, so its row waits for a tick.
+  const [rows, setRows] = useState(() => preview.rows.map((row) => ({ ...row, isWanted: !row.has_common_name })));
+  const change = (row, changes) => setRows(rows.map((other) => (other === row ? { ...row, ...changes } : other)));
+  const wanted = rows.filter(({ isWanted }) => isWanted);
+  const warned = rows.filter(({ warnings }) => warnings.length).length;
+  const skipped = rows.length - wanted.length + preview.left_out.length;
+  const columns = [
+    { heading: "Import", head: html`<span class="unseen">Import</span>`, kind: "select", cell: (row) => tick(row, change) },
+    { heading: "Case", cell: subject },
+    { heading: "Also matched", cell: (row) => nameForms(row, change) },
+    { heading: "Warnings", cell: warnings },
+  ];
+  const hint = `${count(rows.length, "case")}, ${warned ? `${number(warned)} with warnings, which come first` : "with no warnings"}. Untick a name form that means somebody else.`;
+  return html`
+    <${Card} title="3. Review the cases" hint=${hint} id="review">
+      ${preview.notes.map((note) => html`<p class="notice">${note}</p>`)}
+      ${preview.left_out.length > 0 && html`<${LeftOut} causes=${preview.left_out} />`}
+      <${PagedTable} label="Cases to import" columns=${columns} rows=${rows} keyOf=${({ id }) => id} empty="The file holds no case." />
+      <div class="actions">
+        <${Button} kind="primary" disabled=${!wanted.length} onClick=${() => confirmImport(wanted, skipped)}>Import ${count(wanted.length, "case")}<//>
+        ${skipped > 0 && html`<span class="hint">${number(skipped)} left out</span>`}
+      </div>
+    <//>
+  `;
+}
+
+const LeftOut = ({ causes }) => html`
+  <div class="problem">
+    <b>${count(causes.length, "row")} cannot be imported, so nothing will block their subjects.</b>
+    <${PagedTable} label="Rows left out" size=${10} rows=${causes} columns=${[{ heading: "Cause", cell: theirs }]} />
+  </div>
+`;
+
+const tick = (row, change) =>
+  html`<input type="checkbox" aria-label="Import ${row.id}" checked=${row.isWanted} onChange=${({ target }) => change(row, { isWanted: target.checked })} />`;
+
+const subject = ({ id, where, due, forget_set: { names, forget } }) => html`
+  <b>${theirs(names.join("; ") || id)}</b>
+  <small>${theirs(id)} · ${where}</small>
+  ${forget.length > 0 && html`<small>${count(forget.length, "example")}</small>`}
+  <small>${due ? `due ${due}` : "no due date"}</small>
+`;
+
+function nameForms(row, change) {
+  const strike = (form, struck) => change(row, { forms: row.forms.map((other) => (other === form ? { ...form, struck } : other)) });
+  const box = (form) => html`<${Check} label=${theirs(form.text)} title=${form.kind} checked=${!form.struck} onChange=${({ target }) => strike(form, !target.checked)} />`;
+  return row.forms.length > 0 && html`<div class="name-forms">${row.forms.map(box)}</div>`;
+}
+
+const warnings = (row) => [
+  row.warnings.map((warning) => html`<p class="warning">${warning}</p>`),
+  row.has_common_name && !row.isWanted && html`<p class="hint">It is left out unless you tick it.</p>`,
+];
+
+function confirmImport(rows, skipped) {
+  ask({
+    title: `Import ${count(rows.length, "case")}?`,
+    text: "A new case is covered by name only until its fit ends.",
+    fields: html`
+      ${skipped > 0 && html`<p class="warning">This leaves out ${number(skipped)} more, for whom nothing changes.</p>`}
+      <${ModeChoice} />
+      ${rows.some(({ due }) => due) && html`<${Select} label="By the due date, each subject must be" name="goal" options=${GOALS} />`}
+    `,
+    verb: "Import",
+    onDone: showQueue,
+    async run({ mode, goal }) {
+      const cases = Object.fromEntries(rows.map((row) => [row.id, newCase(row, mode.value, goal?.value)]));
+      const { created, added_to } = await admin("POST", "cases", { cases });
+      return `Opened ${count(created, "case")}${added_to ? `, and added to ${number(added_to)}` : ""}.`;
+    },
+  });
+}
+
+function showQueue() {
+  resetView();
+  go(pageLink("queue"));
+}
+
+function newCase({ forget_set, forms, due, has_common_name }, mode, goal) {
+  const struck_forms = forms.filter(({ struck }) => struck).map(({ text }) => text);
+  return {
+    forget_set: { ...forget_set, mode, ...(struck_forms.length > 0 && { struck_forms }), confirm_common_names: has_common_name },
+    due: due && { date: due, goal },
+  };
+}
