@@ -71,6 +71,10 @@ def refresh(page):
     page.evaluate("import('./console/shared/data.js').then((data) => data.refresh())")
 
 
+def queue_rows(page):
+    return page.get_by_role("table", name="Cases", exact=True).locator("tbody tr")
+
+
 def press(scope, name, exact=False):
     scope.get_by_role("button", name=name, exact=exact).and_(scope.locator(":enabled")).press("Enter")
 

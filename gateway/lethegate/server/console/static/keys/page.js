@@ -65,13 +65,13 @@ export function KeysPage() {
 
 const settingFields = (key = {}) => html`
   <${Field} label="A caller's team" name="team" initial=${key.team} />
-  <${Field} label="Requests a minute" name="limit" type="number" min="1" initial=${key.requests_per_minute} />
-  <${Field} label="Expires at the start of this day (UTC)" name="expiry" type="date" initial=${key.expires_at?.slice(0, 10)} />
+  <${Field} label="Requests a minute" name="requests_per_minute" type="number" min="1" initial=${key.requests_per_minute} />
+  <${Field} label="Expires at the start of this day (UTC)" name="expires_at" type="date" initial=${key.expires_at?.slice(0, 10)} />
   <${Check} label="Exempt: its requests are not refused, and each such use is recorded" name="exempt" initial=${key.exempt} />
-  <${Check} label="May probe: it is never slowed, as an audit needs" name="probe" initial=${key.may_probe} />
+  <${Check} label="May probe: it is never slowed, as an audit needs" name="may_probe" initial=${key.may_probe} />
 `;
 
-const settings = ({ team, limit, expiry, exempt, probe }) => ({
+const settings = ({ team, requests_per_minute: limit, expires_at: expiry, exempt, may_probe: probe }) => ({
   team: team.value.trim() || null,
   requests_per_minute: limit.valueAsNumber || null,
   ...(expiry.value !== expiry.defaultValue && { expires_at: expiry.valueAsDate }),
@@ -83,10 +83,10 @@ function add() {
   ask({
     title: "Add a key",
     text: "The history will call its holder by this name.",
-    fields: html`<${Field} label="Name" name="holder" required /><${Select} label="Role" name="kind" options=${ROLES} />${settingFields()}`,
+    fields: html`<${Field} label="Name" name="name" required /><${Select} label="Role" name="role" options=${ROLES} />${settingFields()}`,
     verb: "Add",
     async run(values) {
-      const made = await admin("POST", "keys", { name: values.holder.value.trim(), role: values.kind.value, ...settings(values) });
+      const made = await admin("POST", "keys", { name: values.name.value.trim(), role: values.role.value, ...settings(values) });
       showSecret(made);
       return ["Added ", theirs(made.name), "."];
     },

@@ -32,7 +32,7 @@ export function AddSubject() {
       ...fromFile,
       names,
       mode: fields.mode.value,
-      ...(fields.budget.value && { topic_budget: fields.budget.valueAsNumber / 100 }),
+      ...(fields.topic_budget.value && { topic_budget: fields.topic_budget.valueAsNumber / 100 }),
       ...(fields.nameOnly.checked && { descriptions: false }),
       ...(fields.common.checked && { confirm_common_names: true }),
     };
@@ -63,7 +63,7 @@ export function AddSubject() {
       <${Fold} summary="More options" open=${showsOptions} onToggle=${({ target }) => setShowsOptions(target.open)}>
         ${upload.formatFields}
         <${TextArea} label="Columns, one on each line" hint="Such as Requester=name." rows="2" onChange=${({ target }) => setColumns(mappings(target))} />
-        <${Field} label="A topic's own share of false refusals, in percent" name="budget" type="number" min="0.001" max="50" step="any" />
+        <${Field} label="A topic's own share of false refusals, in percent" name="topic_budget" type="number" min="0.001" max="50" step="any" />
         <${Check} label="Refuse a person's name only, not descriptions" name="nameOnly" />
         <${Check} label="Confirm common names, such as “May”" name="common" />
       <//>

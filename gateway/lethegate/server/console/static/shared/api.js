@@ -73,5 +73,8 @@ async function send(url, { method, isRead = method === "GET", ...options }, seco
   }
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({})); // a proxy's error page is not JSON
-  throw new ApiError(error?.message ?? `The server answered HTTP ${response.status}.`, response.status, error?.param, error?.code);
+  throw new ApiError(error?.message ? withoutPath(error) : `The server answered HTTP ${response.status}.`, response.status, error?.param, error?.code);
 }
+
+// A form puts the label of its own control in place of a field's path.
+const withoutPath = ({ message, param }) => (message.startsWith(`${param}: `) ? message.slice(param.length + 2) : message);

@@ -10,18 +10,27 @@ export function useSubmit(run, firstProblem = null) {
   async function onSubmit(event) {
     event.preventDefault();
     if (running.current) return;
+    const form = event.currentTarget;
     running.current = true;
     setState({ isBusy: true });
     try {
-      await run(event.currentTarget.elements, event.currentTarget);
+      await run(form.elements, form);
       setState({ isBusy: false });
     } catch (error) {
-      setState({ isBusy: false, problem: error.message });
+      const control = controlAtFault(form, error.field);
+      control?.focus();
+      setState({ isBusy: false, problem: control ? `${control.labels[0].textContent}: ${error.message}` : error.message });
     } finally {
       running.current = false;
     }
   }
   return { onSubmit, isBusy, problem };
+}
+
+// A control is named after the field of the request that it fills.
+function controlAtFault(form, path) {
+  const controls = (path ?? "").split(".").map((name) => form.elements.namedItem(name));
+  return controls.findLast((control) => control?.labels?.length);
 }
 
 // A form on a page. `actions` stand beside the button that submits it.
