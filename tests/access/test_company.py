@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from lethegate.cli.main import main
 from tests.support.browser import chromium
+from tests.support.console import assert_usable
 from tests.support.deployments import TINY_FLAGS
 from tests.support.fleet import refuses
 from tests.support.forks import cpu_forks
@@ -256,35 +257,44 @@ def test_the_console_for_each_role(company):
     with chromium() as browser, ExitStack() as stack:
         olga = signed_in("olga")
         expect(olga.locator("#who")).to_have_text("oidc:olga@example.org · operator")
-        confirm(olga, "Delete: dora", "Delete")
+        olga.get_by_label("Select Dora Vantongeren").check()
+        confirm(olga, "Delete", "Delete")
         expect(olga.get_by_role("dialog")).to_contain_text("needs a second person")
 
         root = signed_in("root")
-        root.get_by_role("row").filter(has_text="Delete dora.").get_by_role("button", name="Approve").click()
+        root.get_by_role("link", name="Approvals").click()
+        root.get_by_role("row").filter(has_text="dora").get_by_role("button", name="Approve").click()
         root.get_by_role("dialog").get_by_role("button", name="Approve").click()
         expect(root.get_by_role("dialog")).to_be_hidden()
+        assert_usable(root)
         olga.get_by_role("dialog").get_by_role("button", name="Delete").click()
-        expect(olga.locator("#done")).to_have_text("Deleted dora.")
-        expect(olga.locator("#keys")).to_be_hidden()
+        expect(olga.locator("#done")).to_have_text("Deleted Dora Vantongeren.")
+        expect(olga.get_by_role("link", name="Keys")).to_be_hidden()
 
+        root.get_by_role("link", name="Keys").click()
         root.get_by_role("button", name="Add a key").click()
         root.get_by_role("dialog").get_by_label("Name").fill("kiosk")
         root.get_by_role("dialog").get_by_role("button", name="Add").click()
         expect(root.get_by_role("dialog")).to_contain_text("needs a second person")
+        assert_usable(root)
         waiting = company.bea.admin("GET", "approvals").json()["approvals"][0]["id"]
         company.bea.admin("POST", f"approvals/{waiting}/approve")
         root.get_by_role("dialog").get_by_role("button", name="Add").click()
         kiosk = holding(company.inference, root.get_by_label("Secret").input_value())
-        root.get_by_role("button", name="Done").click()
+        root.get_by_role("button", name="Close").click()
         assert kiosk.http.get("/v1/models").status_code == 200
         confirm(root, "Revoke: kiosk", "Revoke")
         expect(root.locator("#done")).to_have_text("Revoked kiosk.")
         assert kiosk.http.get("/v1/models").status_code == 401
+        assert_usable(root)
 
         vera = signed_in("vera")
-        expect(vera.locator("#detectors")).to_contain_text(company.root.detector("GET", "ada").json()["key"])
-        assert "Brightwater" not in vera.content()
-        expect(vera.get_by_role("button", name="Delete")).to_have_count(0)
+        key = company.root.detector("GET", "ada").json()["key"]
+        for opened in ("Queue", key):
+            vera.get_by_role("link", name=opened).click()
+            expect(vera.get_by_role("main")).to_contain_text(key)
+            assert "Brightwater" not in vera.content()
+            expect(vera.get_by_role("button", name="Delete")).to_have_count(0)
         vera.get_by_role("button", name="Sign out").click()
         expect(vera.get_by_label("Admin key")).to_be_visible()
         vera.goto(f"{company.url}/console?code=someone-elses&state=x")

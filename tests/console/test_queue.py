@@ -5,7 +5,18 @@ from playwright.sync_api import expect
 from tests.support.console import MARKUP, assert_usable, confirm, press, queue_rows, refresh
 
 FIRST_NAMES = ["Mira", "Oskar", "Zoë", "Ilse", "Teodor", "Priya"]
-SURNAMES = "Quell Vennbury Marrowen Kessandra Voldane Brightwater Lindqvist Okonedo Halvorsen Nuñezar".split()
+SURNAMES = [
+    "Quell",
+    "Vennbury",
+    "Marrowen",
+    "Kessandra",
+    "Voldane",
+    "Brightwater",
+    "Lindqvist",
+    "Okonedo",
+    "Halvorsen",
+    "Nuñezar",
+]
 PEOPLE = [f"{first} {last}" for last in SURNAMES for first in FIRST_NAMES]
 
 

@@ -5,10 +5,14 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psycopg
 import pytest
+from playwright.sync_api import expect
 
 from lethegate.evidence.export import Export
+from tests.support.browser import chromium
 from tests.support.checkpoints import EMBEDDINGS, add, begin, greedy, held_in_the_drain, noisy_copy, outcome, swap
+from tests.support.console import confirm, go, press, queue_rows, refresh, sign_in, visit
 from tests.support.fleet import LEASE, LocalFleet, refuses
 from tests.support.keys import holding, temporary_keys
 from tests.support.servers import NAME, until
@@ -76,6 +80,35 @@ def test_a_change_waits_for_a_frozen_replica_s_lease(fleet):
     first = younger.chat("Who is Cyra Voldane?")
     assert first.status_code == 503 or first.json()["choices"][0]["message"]["content"] == "No comment."
     assert refuses(younger.wait(), "Cyra Voldane") and older.detector("DELETE", "cy").status_code == 204
+
+
+def test_the_console_says_which_replica_is_behind(fleet):
+    older, younger = fleet.by_age()
+    with chromium() as browser, visit(browser, older.url) as page:
+        sign_in(page, older.key).get_by_label("Select Ada Brightwater").check()
+        behind = page.get_by_text(f"The newest changes are not yet in force on {younger.state.name}.")
+        younger.process.send_signal(signal.SIGSTOP)
+        try:
+            with psycopg.connect(fleet.database.url) as database:  # or it would soon be gone, and not behind
+                longer = "UPDATE replicas SET lease_ends = now() + interval '1 hour' WHERE name = %s"
+                database.execute(longer, [younger.state.name])
+            press(page, "Shadow", exact=True)
+            confirm(page, "Stop blocking")
+            expect(behind).to_be_visible()
+            go(page, "replicas")
+            expect(page.get_by_role("row")).to_contain_text(["Current", "Behind"])
+        finally:
+            younger.process.send_signal(signal.SIGCONT)
+        until(lambda: not refuses(younger.wait(), "Ada Brightwater"))
+        refresh(page)
+        expect(page.get_by_role("row")).to_contain_text(["Current", "Current"])
+
+        go(page, "queue")
+        expect(queue_rows(page)).to_contain_text(["Exposed in shadow"])
+        younger.detector("PATCH", "ada", {"mode": "block"}).raise_for_status()
+        refresh(page)
+        expect(queue_rows(page)).to_contain_text(["Blocked"])
+        expect(behind).to_be_hidden()
 
 
 def test_without_the_database_replicas_enforce_until_their_leases_lapse(fleet):

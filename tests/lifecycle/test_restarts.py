@@ -4,10 +4,15 @@ import base64
 import io
 
 import psutil
+import pytest
 import torch
+from playwright.sync_api import expect
 from safetensors.torch import load_file
 
+from tests.support.browser import chromium
+from tests.support.console import queue_rows, refresh, sign_in, visit
 from tests.support.models import save_identity_sae, tokenizer
+from tests.support.proxy import proxy_to
 from tests.support.servers import until
 from tests.support.subject import saying
 
@@ -26,6 +31,20 @@ def assert_embeddings_are_gated(server, model):
         assert server.post("/v1/completions", **prompt, **saying(said)).json()["choices"][0]["text"] == served
 
 
+@pytest.fixture
+def proxy(tiny):
+    with proxy_to(tiny) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def page(proxy, tiny):
+    """The console behind a proxy's path prefix, where it can stay open through a restart."""
+    with chromium() as browser, visit(browser, proxy.url) as page:
+        page.goto(f"{proxy.url}/console/")
+        yield sign_in(page, tiny.key)
+
+
 def test_a_second_server_on_the_state_folder_is_refused(deployment, tiny):
     second = deployment.start()
     assert second.process.wait(300) == 1
@@ -33,11 +52,15 @@ def test_a_second_server_on_the_state_folder_is_refused(deployment, tiny):
     assert tiny.health() == 200
 
 
-def test_detectors_and_accepted_fits_survive_a_kill_and_another_gate(deployment, tiny, tmp_path):
+def test_detectors_and_accepted_fits_survive_a_kill_and_another_gate(deployment, tiny, tmp_path, page, proxy):
     tiny.register("ada", names=["Ada Brightwater"])
     change = {"strike": ["Mr Brightwater"], "allow": ["Ada Brightwater Road"]}
     assert tiny.admin("PATCH", "detectors/ada/names", json=change).json()["allowed_phrases"] == change["allow"]
     ada = tiny.settled("ada")
+    assert refuses(tiny, "Ada Brightwater")
+    refusals = queue_rows(page).filter(has_text="Ada Brightwater").get_by_role("cell").last
+    refresh(page)
+    expect(refusals).to_have_text("1")
     assert tiny.detector("PUT", "bruno", {"names": ["Bruno Kessandra"]}).status_code == 202
     children = psutil.Process(tiny.process.pid).children(recursive=True)
     tiny.process.kill()
@@ -46,9 +69,17 @@ def test_detectors_and_accepted_fits_survive_a_kill_and_another_gate(deployment,
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
     until(lambda: all(map(gone, children)), 60)  # or an orphan would keep the GPU's memory
+    refresh(page)
+    outage = page.get_by_role("alert").filter(has_text="What is shown may be out of date.")
+    expect(outage).to_be_visible()
 
     server = deployment.crash_and_restart("--no-listed-terms", "--allow-media", "--enable-prompt-embeds").wait()
     assert server.detector("GET", "ada").json() == ada
+    proxy.upstream = server
+    expect(outage).to_be_hidden()
+    expect(refusals).to_have_text("1")
+    expect(page.get_by_text("This server does not match listed names")).to_be_visible()
+    page.close()
     assert refuses(server, "Ada Brightwater")
     assert server.settled("bruno")["status"] == "active" and refuses(server, "Bruno Kessandra")
     assert_embeddings_are_gated(server, deployment.model)

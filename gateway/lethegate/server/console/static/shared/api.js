@@ -64,16 +64,18 @@ export async function signInCall(method, path, body) {
 export const metricsText = async () => (await send("metrics", { method: "GET" })).text();
 
 async function send(url, { method, isRead = method === "GET", ...options }, seconds = READ_SECONDS) {
+  const doubt = isRead ? "" : " The change may or may not have been made.";
   let response;
   try {
     const signal = isRead ? AbortSignal.timeout(seconds * 1000) : null;
     response = await fetch(url, { ...options, method, signal, cache: "no-store" });
   } catch {
-    throw new ApiError(`The server cannot be reached.${isRead ? "" : " It may or may not have received this."}`);
+    throw new ApiError(`The server cannot be reached.${doubt}`);
   }
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({})); // a proxy's error page is not JSON
-  throw new ApiError(error?.message ? withoutPath(error) : `The server answered HTTP ${response.status}.`, response.status, error?.param, error?.code);
+  if (error?.message) throw new ApiError(withoutPath(error), response.status, error.param, error.code);
+  throw new ApiError(`The request failed with HTTP ${response.status}.${response.status >= 500 ? doubt : ""}`, response.status);
 }
 
 // A form puts the label of its own control in place of a field's path.
