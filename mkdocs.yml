@@ -27,6 +27,7 @@ nav:
   - How-to guides:
       - how-to/install.md
       - how-to/serve.md
+      - how-to/console.md
       - how-to/block.md
       - how-to/teams.md
 

@@ -7,7 +7,7 @@ import { Button, Card, code, Page, theirs } from "../shared/parts.js";
 import { hasRole } from "../shared/session.js";
 import { linkToSubject, useSubjectIds } from "../shared/subjects.js";
 import { Pager, Table } from "../shared/table.js";
-import { moment, number } from "../shared/wording.js";
+import { fixed, moment, number } from "../shared/wording.js";
 import { html, useState } from "../vendor/preact.js";
 
 const OUTCOMES = { refused: "Refused", masked: "Masked", removed: "Removed", exempt: "Exempt", flagged: "Flagged", shadow: "Shadow" };
@@ -48,7 +48,7 @@ function Records({ wanted }) {
   const holder = (keyId) => stored?.keys.find(({ id }) => id === keyId)?.name;
   const columns = [
     { heading: "When", cell: ({ at }) => moment(at) },
-    { heading: "What happened", cell: ({ reason, request_id }) => html`${reason}<small>${code(request_id)}</small>` },
+    { heading: "What happened", cell: ({ reason, request_id, margin }) => html`${reason}<small>${code(request_id)}${margin != null && ` · margin ${fixed(margin)}`}</small>` },
     { heading: "Subject", cell: ({ detector }) => linkToSubject(detector, ids.get(detector)) },
     { heading: "Caller", cell: ({ key, team }) => [holder(key) ? theirs(holder(key)) : code(key), team && html`<small>${theirs(team)}</small>`] },
     { heading: "Under", cell: ({ policy_version, checkpoint }) => html`policy ${policy_version}<small>${code(checkpoint)}</small>` },

@@ -12,6 +12,8 @@ import { PagedTable } from "../shared/table.js";
 import { count, number } from "../shared/wording.js";
 import { html, useState } from "../vendor/preact.js";
 
+const SHOWN_FORMS = 6;
+
 export function Review({ preview }) {
   // A common name would refuse harmless requests, so its row waits for a tick.
   const [rows, setRows] = useState(() => preview.rows.map((row) => ({ ...row, isWanted: !row.has_common_name })));
@@ -25,7 +27,7 @@ export function Review({ preview }) {
     { heading: "Also matched", cell: (row) => nameForms(row, change) },
     { heading: "Warnings", cell: warnings },
   ];
-  const hint = `${count(rows.length, "case")}, ${warned ? `${number(warned)} with warnings, which come first` : "with no warnings"}. Untick a name form that means somebody else.`;
+  const hint = `${count(rows.length, "case")}, ${warned ? `${number(warned)} with warnings, which come first` : "with no warnings"}.`;
   return html`
     <${Card} title="3. Review the cases" hint=${hint} id="review">
       ${preview.notes.map((note) => html`<p class="notice">${note}</p>`)}
@@ -41,7 +43,7 @@ export function Review({ preview }) {
 
 const LeftOut = ({ causes }) => html`
   <div class="problem">
-    <b>${count(causes.length, "row")} cannot be imported, so nothing will block their subjects.</b>
+    <b>${count(causes.length, "row")} cannot be imported, so nobody is blocked by ${causes.length === 1 ? "it" : "them"}.</b>
     <${PagedTable} label="Rows left out" size=${10} rows=${causes} columns=${[{ heading: "Cause", cell: theirs }]} />
   </div>
 `;
@@ -57,9 +59,27 @@ const subject = ({ id, where, due, forget_set: { names, forget } }) => html`
 `;
 
 function nameForms(row, change) {
-  const strike = (form, struck) => change(row, { forms: row.forms.map((other) => (other === form ? { ...form, struck } : other)) });
-  const box = (form) => html`<${Check} label=${theirs(form.text)} title=${form.kind} checked=${!form.struck} onChange=${({ target }) => strike(form, !target.checked)} />`;
-  return row.forms.length > 0 && html`<div class="name-forms">${row.forms.map(box)}</div>`;
+  if (!row.forms.length) return null;
+  const [matched, struck] = [false, true].map((state) => row.forms.filter((form) => form.struck === state));
+  // Titles are the same for everybody, so the other forms are shown first.
+  const first = matched.toSorted((a, b) => (a.kind === "title") - (b.kind === "title")).slice(0, SHOWN_FORMS);
+  return html`
+    <p>${theirs(first.map(({ text }) => text).join("; "))}${matched.length > first.length && "; …"}</p>
+    ${struck.length > 0 && html`<small>Struck: ${theirs(struck.map(({ text }) => text).join("; "))}</small>`}
+    <${Button} kind="link" of=${row.id} onClick=${() => chooseForms(row, change)}>Review ${count(row.forms.length, "form")}<//>
+  `;
+}
+
+function chooseForms(row, change) {
+  const box = ({ text, kind, struck }, index) => html`<${Check} name="form-${index}" label=${html`${theirs(text)} <small>${kind}</small>`} initial=${!struck} />`;
+  ask({
+    title: ["Name forms of ", theirs(row.forget_set.names[0])],
+    text: "Untick a form that means somebody else. The listed names, their typing slips and other scripts are always matched.",
+    fields: html`<fieldset class="name-forms"><legend class="unseen">Forms to match</legend>${row.forms.map(box)}</fieldset>`,
+    verb: "Keep these",
+    wide: true,
+    run: (boxes) => change(row, { forms: row.forms.map((form, index) => ({ ...form, struck: !boxes[`form-${index}`].checked })) }),
+  });
 }
 
 const warnings = (row) => [
