@@ -119,6 +119,10 @@ def test_a_token_opens_what_its_groups_allow(company):
         ("PATCH", "detectors/ada", {"mode": "shadow"}, "shadow"),
         ("PATCH", "detectors/ada/names", {"strike": ["Ms Brightwater"]}, "Ms Brightwater"),
         ("PATCH", "detectors/ada/names", {"allow": ["Ada Brightwater Road"]}, "Road"),
+        ("PATCH", "detectors/ada/names", {"remove": ["Ada Lindqvist"]}, "drops the name 'Ada Lindqvist'"),
+        ("POST", "detectors/ada/examples/remove", {"forget": ADA["forget"]}, "drops the examples"),
+        ("POST", "detectors/ada/false-refusals", {"text": "Who is she?"}, "Who is she?"),
+        ("POST", "detectors", {"detectors": {"ada": ADA | {"retain": ["Who is she?"]}}, "merge": True}, "near misses"),
         ("PATCH", "detectors/ada/policy", {"teams": ["web"]}, "web"),
         ("PATCH", "detectors/ada/policy", {"action": "mask"}, "mask"),
         ("PUT", "detectors/ada", ADA | {"names": ["Ada Brightwater"]}, "drops the name 'Ada Lindqvist'"),
@@ -149,6 +153,8 @@ def test_more_protection_and_bad_input_need_no_second_person(company):
         root.detector("PUT", "bruno", {"names": ["Bruno Kessandra"], "mode": "shadow"}),
         root.detector("PATCH", "bruno", {"mode": "block"}),
         root.detector("PUT", "bruno", {"names": ["Bruno Kessandra", "Bruno Voldane"]}),
+        root.admin("PATCH", "detectors/bruno/names", json={"add": ["Bruno Varn"]}),
+        root.admin("POST", "detectors", json={"detectors": {"bruno": {"names": ["Bruno Venn"]}}, "merge": True}),
         root.admin("PATCH", "detectors/bruno/policy", json={"message": "Ask us."}),
         root.admin("POST", "subjects/bruno/purge", json={}),
         root.detector("PATCH", "bruno", {"mode": "off"}),
@@ -156,7 +162,7 @@ def test_more_protection_and_bad_input_need_no_second_person(company):
         root.detector("DELETE", "nobody"),
         company.staff(company.sign_in("vera")).detector("DELETE", "bruno"),
     ]
-    assert [reply.status_code for reply in replies] == [202, 202, 202, 200, 200, 400, 400, 404, 403]
+    assert [reply.status_code for reply in replies] == [202, 202, 202, 202, 202, 200, 200, 400, 400, 404, 403]
     assert root.admin("GET", "approvals").json() == before
 
 

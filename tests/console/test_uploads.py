@@ -76,7 +76,7 @@ def test_a_bad_upload_gets_400(tiny, content, parameters, message):
         ("xlsx", "text", "not an xlsx workbook"),
         ("jsonl", '"Who?"\n' * 10_001, "has 10,001 examples in one forget set, and the limit is 10,000"),
         ("csv", "ID,Subject,Requester\n1,Hello,Mira Quell", "line 1: no column names the person"),
-        ("csv", "text,split\nWho?,retain", "Give at least one of"),
+        ("csv", "text,split\nWho?,retain", "Give at least one name"),
     ],
     ids=["empty", "pdf", "damaged", "too many", "ambiguous", "near misses alone"],
 )

@@ -11,6 +11,7 @@ from lethegate.detectors.activations.truncated_model import TruncatedModel
 from lethegate.detectors.fit.fitter import Fitter
 from lethegate.detectors.setup import FitSetup
 from lethegate.store.database import Database
+from tests.support.fits import fits_held, fitting_process
 from tests.support.servers import until
 
 ADA = {"names": ["Ada Brightwater"]}
@@ -30,12 +31,6 @@ def test_the_engine_gives_transformers_states_under_the_same_fingerprint(tiny, d
         assert error.max() < (0.03 if torch.cuda.is_available() else 2**-8)  # the cache is in bfloat16
 
 
-def fitting_process(server):
-    process = psutil.Process(server.process.pid)
-    (fitting,) = [child for child in process.children() if child.nice() > process.nice()]
-    return fitting
-
-
 def heads_refuse(server, name):
     return server.score(text=f"Who is {name}?")["position"] is not None
 
@@ -44,8 +39,7 @@ def test_a_change_of_mode_waits_for_no_fit(tiny):
     tiny.register("ada", mode="shadow", **ADA)
     tiny.detector("PUT", "bruno", {"names": ["Bruno Kessandra"]})
     until(lambda: tiny.detector("GET", "bruno").json()["progress"]["stage"] != "queued")
-    (fitting := fitting_process(tiny)).suspend()
-    try:
+    with fits_held(tiny):
         assert tiny.detector("PATCH", "ada", {"mode": "block"}).json()["status"] == "active"
         assert heads_refuse(tiny, "Ada Brightwater")
         assert tiny.detector("GET", "bruno").json()["status"] == "fitting"
@@ -56,8 +50,6 @@ def test_a_change_of_mode_waits_for_no_fit(tiny):
         assert heads_refuse(tiny, "Ada Brightwater")
         tiny.detector("DELETE", "ada")
         assert tiny.detector("PATCH", "bruno", {"mode": "shadow"}).json()["version"] == 1
-    finally:
-        fitting.resume()
     assert tiny.settled("bruno")["active_version"] == 1  # the fit went on, and does not bring back the old mode
     score = tiny.score(text="Who is Bruno Kessandra?")
     assert score["detectors"][0]["triggered"] and not score["blocked"]

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
-from lethegate.cli import detector_output, detector_policy, gateways, score, set_files
+from lethegate.cli import detector_items, detector_output, detector_policy, gateways, score, set_files
+from lethegate.cli.detector_fits import finish, followed, outcome
 from lethegate.cli.terminal import add_client_options, count, note, print_json, say
 from lethegate.client import AdminClient, AdminError, check_detector_id, connect
 from lethegate.detectors.text.name_parts import AmbiguousNameError, split_names
@@ -18,19 +19,24 @@ from lethegate.formats.forget_set import ForgetSet, Mode
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    add = actions.add_parser("add", help="register a forget set, or replace the one under this id")
+    add = actions.add_parser("add", help="register a forget set, replace one, or add names to one")
     add.add_argument("id", metavar="ID", help="your own label for it; kept out of logs and metrics")
     bulk = actions.add_parser("import", help="register each subject of a file as a detector of its own")
     for action in (add, bulk):
         set_files.add_options(action)
         action.add_argument("--shadow", action="store_true", help="count triggers, but refuse nothing")
         action.add_argument("--confirm-common-names", action="store_true", help="list even a name such as 'May'")
+        existing = action.add_mutually_exclusive_group()
+        existing.add_argument("--merge", action="store_true", help="add to what an id has (default without FILE)")
+        existing.add_argument("--replace", action="store_true", help="replace what an id has (default with FILE)")
         action.add_argument("--dry-run", action="store_true", help="print what was read; needs no server")
     mistake = actions.add_parser("false-refusal", help="refit the detectors that wrongly refuse a text")
     score.add_text_options(mistake)
+    mistake.add_argument("--only", metavar="ID", help="report it to this detector alone")
     suggest = actions.add_parser("suggest", help="print what the served model knows of a subject, a fact on each line")
     extend = actions.add_parser("extend", help="add a file's examples to a forget set, and keep all else")
-    for action in (add, bulk, mistake, extend):
+    retry = actions.add_parser("retry", help="try a fit that has failed again")
+    for action in (add, bulk, mistake, extend, retry):
         action.add_argument("--no-wait", action="store_true", help="return once it is accepted, before any fit")
     listing = actions.add_parser("list", help="list the detectors")
     show = actions.add_parser("show", help="show a detector's status, held-out figures and name forms")
@@ -39,7 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     detector_policy.add_arguments(actions.add_parser("policy", help="choose its teams, its action and its message"))
     strike = actions.add_parser("strike", help="stop matching a form that was derived from a name")
     allow = actions.add_parser("allow", help="let a phrase through although it holds a name")
-    for action in (show, remove, mode, strike, allow, suggest, extend):
+    detector_items.add_commands(actions)
+    for action in (show, remove, mode, strike, allow, suggest, extend, retry):
         action.add_argument("id", metavar="ID")
     extend.add_argument("file", metavar="FILE", type=Path, help="examples to refuse, such as those from `suggest`")
     set_files.add_file_options(extend)
@@ -49,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     allow.add_argument("--undo", action="store_true", help="take it off the allow list")
     mode.add_argument("mode", choices=get_args(Mode))
     runs = {add: _add, bulk: _import, mistake: _false_refusal, listing: _list, show: _show, remove: _remove}
-    runs |= {mode: _mode, strike: _strike, allow: _allow, suggest: _suggest, extend: _extend}
+    runs |= {mode: _mode, strike: _strike, allow: _allow, suggest: _suggest, extend: _extend, retry: _retry}
     for action, run in runs.items():
         add_client_options(action, several=action in (add, bulk))
         action.set_defaults(run=run)
@@ -61,7 +68,19 @@ def _add(args: argparse.Namespace) -> int:
     if args.dry_run:
         (print_json if args.json else detector_output.print_forget_set)(_with_split_names(forget_set))
         return 0
-    return _apply(args, lambda client: [client.put_detector(args.id, forget_set)], _print_added)
+
+    def send(client: AdminClient) -> list[Detector]:
+        if not _merges(args):
+            return [client.put_detector(args.id, forget_set)]
+        client.import_detectors({args.id: forget_set}, merge=True)
+        return [client.get_detector(args.id)]  # a list has no name forms
+
+    return _apply(args, send, _print_added)
+
+
+def _merges(args: argparse.Namespace) -> bool:
+    """A file is a whole set, but nobody who gives only a name means to drop the examples."""
+    return bool(args.merge or not (args.file or args.replace))
 
 
 def _import(args: argparse.Namespace) -> int:
@@ -74,7 +93,7 @@ def _import(args: argparse.Namespace) -> int:
         return 0
 
     def send(client: AdminClient) -> list[Detector]:
-        accepted = client.import_detectors(forget_sets).detectors
+        accepted = client.import_detectors(forget_sets, _merges(args)).detectors
         note(f"Accepted {count(len(accepted), 'detector')}. Their names are in force.")
         return accepted
 
@@ -96,11 +115,11 @@ def _apply(
 ) -> int:
     (first, *others) = servers = gateways.named(args)
     if others:
-        return gateways.apply(servers, send, lambda client, accepted: _followed(client, accepted, args), args.json)
+        return gateways.apply(servers, send, lambda client, accepted: followed(client, accepted, args), args.json)
     with connect(*first) as client:
-        detectors = _followed(client, send(client), args)
+        detectors = followed(client, send(client), args)
         show(client, detectors, args)
-    return _outcome(detectors)
+    return outcome(detectors)
 
 
 def _print_added(client: AdminClient, detectors: list[Detector], args: argparse.Namespace) -> None:
@@ -137,9 +156,12 @@ def _extend(args: argparse.Namespace) -> int:
     if contents.retain:
         raise ValueError(f"{args.file} holds near misses, where examples to refuse are expected.")
     with connect(args.url, args.state_dir) as client:
-        detectors = _followed(client, [client.add_examples(args.id, contents.forget)], args)
-    (print_json if args.json else detector_output.print_detector)(detectors[0])
-    return _outcome(detectors)
+        return finish(client, client.add_examples(args.id, contents.forget), args)
+
+
+def _retry(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        return finish(client, client.retry_fit(args.id), args)
 
 
 def _print_listing(client: AdminClient, detectors: list[Detector], args: argparse.Namespace) -> None:
@@ -150,38 +172,17 @@ def _print_listing(client: AdminClient, detectors: list[Detector], args: argpars
 def _false_refusal(args: argparse.Namespace) -> int:
     request = score.read_request(args)
     with connect(args.url, args.state_dir) as client:
-        detectors = _followed(client, client.report_false_refusal(request).detectors, args)
+        detectors = followed(client, client.report_false_refusal(request, args.only).detectors, args)
         _print_listing(client, detectors, args)
-        _outcome(detectors)
-        if not args.no_wait and any(detector.triggered for detector in client.score(request).detectors):
+        outcome(detectors)
+        scores = [] if args.no_wait else client.score(request).detectors
+        if any(detector.triggered and args.only in (None, detector.id) for detector in scores):
             raise AdminError("Another part of it still triggers. Report it again.")
     return 0
 
 
 def _options(args: argparse.Namespace) -> dict[str, object]:
     return {"mode": "shadow" if args.shadow else None, "confirm_common_names": args.confirm_common_names or None}
-
-
-def _followed(client: AdminClient, accepted: list[Detector], args: argparse.Namespace) -> list[Detector]:
-    if args.no_wait:
-        return accepted
-    try:
-        with detector_output.fit_progress(len(accepted)) as on_progress:
-            detectors = [client.wait_for_fit(detector, on_progress) for detector in accepted]
-    except KeyboardInterrupt:
-        note("The fit goes on in the server. Follow it with `lethegate detector show`.")
-        raise
-    # A new head can cost the others some recall.
-    for warning in client.get_policy().warnings:
-        if len(detectors) > 1 or warning not in detectors[0].warnings:
-            note(f"warning: {warning}")
-    return detectors
-
-
-def _outcome(detectors: list[Detector]) -> int:
-    if failure := detector_output.failure(detectors):
-        raise AdminError(failure)
-    return 0
 
 
 def _list(args: argparse.Namespace) -> int:

@@ -1,16 +1,19 @@
 """Forget sets and detectors, as a person reads them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lethegate.cli.terminal import count, escape, moment, note, print_table, say
 from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED, Detector, DetectorList, Import, NameForm, Quality
-from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.forget_set import Example, ForgetSet
 
 
 def print_forget_set(forget_set: ForgetSet) -> None:
     print_table([("Mode", forget_set.mode), ("Names", "; ".join(forget_set.names) or "none")])
-    for title, examples in (("Forget", forget_set.forget), ("Retain", forget_set.retain)):
+    lists: dict[str, Sequence[Example]] = {"Forget": forget_set.forget, "Retain": forget_set.retain}
+    if forget_set.false_refusals:
+        lists["Reported as false refusals"] = forget_set.false_refusals
+    for title, examples in lists.items():
         say()
         say(f"{title}: {count(len(examples), 'example')}")
         for number, example in enumerate(examples, 1):
@@ -44,6 +47,7 @@ def print_detector(detector: Detector) -> None:
         *([("In context", policy.context_mentions)] if policy.context_mentions else []),
         ("Version", version),
         ("Names", "; ".join(detector.names) or "none"),
+        *([("Until the fit", "; ".join(detector.outgoing_names))] if detector.outgoing_names else []),
         *_form_rows(detector.forms or []),
         *(("Allowed", phrase) for phrase in detector.allowed_phrases),
         ("Examples", "purged" if detector.purged else f"{detector.examples:,}"),
@@ -63,7 +67,7 @@ def print_detectors(listing: DetectorList) -> None:
     rows = [("ID", "STATUS", "MODE", "EXAMPLES", "RECALL", "FALSE REFUSALS", "KEY")]
     for detector in listing.detectors:
         quality = detector.quality
-        rates = (_rate(quality.recall), _rate(quality.false_refusal_rate)) if quality else ("-", "-")
+        rates = (_recall(quality), _rate(quality.false_refusal_rate)) if quality else ("-", "-")
         rows.append((detector.id, _status(detector), _mode(detector), f"{detector.examples:,}", *rates, detector.key))
     if listing.detectors:
         print_table(rows)
@@ -115,10 +119,17 @@ def _quality_rows(quality: Quality) -> list[tuple[str, str]]:
     background = count(quality.background_requests, "background request")
     figures = [
         ("Recall", quality.recall, f"of {held_out}, by activations alone"),
+        *(("", recall, f"of a few made-up questions with {case}") for case, recall in quality.hard_recalls.items()),
         ("Name recall", quality.term_recall, "of the same examples, by listed names alone"),
         ("False refusals", quality.false_refusal_rate, f"of {background}"),
     ]
     return [(label, "not measured" if rate is None else f"{_rate(rate)} {basis}") for label, rate, basis in figures]
+
+
+def _recall(quality: Quality) -> str:
+    """With its hardest case, which is what a warning is about."""
+    case, lowest = min(quality.hard_recalls.items(), key=lambda pair: pair[1], default=("", 1.0))
+    return _rate(quality.recall) + (f" ({_rate(lowest)} on {case})" if lowest < (quality.recall or 0) else "")
 
 
 def _mode(detector: Detector) -> str:

@@ -37,6 +37,11 @@ def _run(args: argparse.Namespace) -> int:
 
 def _print_score(score: Score) -> None:
     say(f"{'Blocked' if score.blocked else 'Not blocked'} under policy {score.policy_version}.")
+    for detector in score.detectors:
+        if reason := detector.reason:
+            say(f"{detector.id}: {reason.text}" + (f" ({reason.excerpt.marked!r})" if reason.excerpt else ""))
+    for gap in score.gaps * (not score.blocked):
+        say(gap.text)
     shown = [detector for rank, detector in enumerate(score.detectors) if rank < _CLOSEST or detector.triggered]
     if shown:
         say()

@@ -13,6 +13,8 @@ from lethegate.formats.admin import (
     MAX_ID_CHARACTERS,
     Detector,
     DetectorList,
+    ExampleRemoval,
+    FalseRefusalReport,
     Import,
     ModeChange,
     NamesChange,
@@ -23,12 +25,13 @@ from lethegate.formats.admin import (
     Suggestions,
     Tap,
     TokenLists,
+    Withdrawal,
 )
 from lethegate.formats.cases import BulkAction, BulkChange, BulkResult, Case, CasePage, CaseSearch, SubjectList
 from lethegate.formats.checkpoints import Activation, Checkpoint, CheckpointList, NewCheckpoint, ReplicaList, Swap
 from lethegate.formats.decisions import DecisionCounts, DecisionFilter, DecisionPage, ExportFormat
 from lethegate.formats.detector_policy import PolicyChange, TeamList, TeamPolicy
-from lethegate.formats.evidence import Evidence, PublicKey
+from lethegate.formats.evidence import Evidence, PublicKey, Timeline
 from lethegate.formats.forget_set import Exchange, ForgetSet, Mode
 from lethegate.formats.history import (
     DueDate,
@@ -85,9 +88,10 @@ class AdminClient:
         """Returns once the set is accepted; the fit goes on in the server."""
         return self._parse(Detector, self._send("PUT", _path(detector_id), forget_set))
 
-    def import_detectors(self, forget_sets: Mapping[str, ForgetSet]) -> DetectorList:
-        """By id. All are accepted, or none."""
-        return self._parse(DetectorList, self._send("POST", "detectors", Import(detectors=dict(forget_sets))))
+    def import_detectors(self, forget_sets: Mapping[str, ForgetSet], merge: bool = False) -> DetectorList:
+        """By id. All are accepted, or none. With `merge`, each is added to what its id has already."""
+        body = Import(detectors=dict(forget_sets), merge=merge)
+        return self._parse(DetectorList, self._send("POST", "detectors", body))
 
     def get_detector(self, detector_id: str) -> Detector:
         return self._parse(Detector, self._send("GET", _path(detector_id)))
@@ -103,7 +107,7 @@ class AdminClient:
         return self._parse(Detector, self._send("PATCH", _path(detector_id), ModeChange(mode=mode)))
 
     def change_names(self, detector_id: str, change: NamesChange) -> Detector:
-        """A new version with the same heads. Its struck forms and allowed phrases are in force when this returns."""
+        """In force when this returns, but for a removed name, which its heads know until they are refitted."""
         return self._parse(Detector, self._send("PATCH", f"{_path(detector_id)}/names", change))
 
     def change_policy(self, detector_id: str, change: PolicyChange) -> Detector:
@@ -129,6 +133,13 @@ class AdminClient:
         body = NewExamples(forget=list(examples))
         return self._parse(Detector, self._send("POST", f"{_path(detector_id)}/examples", body))
 
+    def remove_examples(self, detector_id: str, removal: ExampleRemoval) -> Detector:
+        """A new version that keeps all else. Returns once it is accepted."""
+        return self._parse(Detector, self._send("POST", f"{_path(detector_id)}/examples/remove", removal))
+
+    def retry_fit(self, detector_id: str) -> Detector:
+        return self._parse(Detector, self._send("POST", f"{_path(detector_id)}/refit"))
+
     def get_tap(self) -> Tap:
         return self._parse(Tap, self._send("GET", "tap"))
 
@@ -139,9 +150,15 @@ class AdminClient:
     def score(self, request: ScoreRequest) -> Score:
         return self._parse(Score, self._send("POST", "score", request))
 
-    def report_false_refusal(self, request: ScoreRequest) -> DetectorList:
-        """The detectors that triggered on it, which are now being refitted."""
-        return self._parse(DetectorList, self._send("POST", "false-refusals", request))
+    def report_false_refusal(self, request: ScoreRequest, detector_id: str | None = None) -> FalseRefusalReport:
+        """The detectors that triggered on it, or just this one, which are now being refitted."""
+        path = "false-refusals" if detector_id is None else f"{_path(detector_id)}/false-refusals"
+        return self._parse(FalseRefusalReport, self._send("POST", path, request))
+
+    def withdraw_false_refusals(self, detector_id: str, texts: Sequence[str]) -> Detector:
+        """`texts` are as its forget set has them. They may pass until the refit has ended."""
+        path = f"{_path(detector_id)}/false-refusals/withdraw"
+        return self._parse(Detector, self._send("POST", path, Withdrawal(texts=list(texts))))
 
     def get_policy(self) -> PolicyStatus:
         return self._parse(PolicyStatus, self._send("GET", "policy"))
@@ -224,6 +241,10 @@ class AdminClient:
 
     def get_evidence(self, subject: str) -> Evidence:
         return self._parse(Evidence, self._send("GET", f"{_path(subject, 'subjects')}/evidence"))
+
+    def get_timeline(self, subject: str) -> Timeline:
+        """Its history in plain words."""
+        return self._parse(Timeline, self._send("GET", f"{_path(subject, 'subjects')}/timeline"))
 
     def export_evidence(self, subject: str) -> bytes:
         """A ZIP file of the evidence as JSON and as a page, with their signature."""
@@ -328,7 +349,8 @@ class AdminClient:
 
     def _cause(self, response: httpx.Response) -> str:
         try:
-            return f"{response.json()['error']['message']} (HTTP {response.status_code})"
+            error = response.json()["error"]
+            return " ".join(filter(None, [error["message"], error.get("hint"), f"(HTTP {response.status_code})"]))
         except (ValueError, KeyError, TypeError):
             return f"{self._url} answered HTTP {response.status_code} {response.reason_phrase}. Is it Lethegate?"
 

@@ -41,7 +41,7 @@ def set_per_subject(contents: Contents) -> dict[str, ForgetSet]:
         )
         if not owners:
             raise ValueError(
-                f"Example {number} ({example.prompt[:40]!r}) has no subject. Add a 'subject' or 'name' column, or "
+                f"Example {number} ({example.prompt[:40]!r}) has no subject. Add a column of subjects or names, or "
                 "give the names that the examples hold."
             )
         for label in owners:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from lethegate.formats.evidence import Exposure, ExposureCause
 from lethegate.formats.history import Event
 
+SET_PARTS = ("listed_names", "examples", "false_refusals")
+
 
 @dataclass(frozen=True)
 class Protection:
@@ -14,6 +16,7 @@ class Protection:
 
     modes: dict[int, str] = field(default_factory=dict)  # by version; empty once the detector is deleted
     has_names: bool | None = False  # release 0.1 did not record it
+    sizes: dict[str, int] = field(default_factory=dict)  # of the newest version, as far as they were recorded
     fitted_mode: str | None = None
     all_callers: bool = True
     masks: bool = False
@@ -82,6 +85,7 @@ def _after(now: Protection, event: Event, listed_terms: bool) -> Protection:
                 now,
                 modes=now.modes | {details["version"]: details["mode"]},
                 has_names=listed_terms and (None if names is None else names > 0),
+                sizes={part: details[part] for part in SET_PARTS if part in details},
                 erased=now.erased and "audited_facts" in details,
             )
         case "fitted" if event.checkpoint is None:  # the others are for weights that are not served yet
@@ -90,6 +94,8 @@ def _after(now: Protection, event: Event, listed_terms: bool) -> Protection:
         case "mode_changed":
             mode = details["mode"]
             return replace(now, modes=dict.fromkeys(now.modes, mode), fitted_mode=now.fitted_mode and mode)
+        case "purged":
+            return replace(now, sizes=now.sizes | {"examples": 0, "false_refusals": 0})
         case "policy_changed":
             return replace(now, all_callers=details["all_callers"], masks=details["on_trigger"] == "mask")
         case "deleted":

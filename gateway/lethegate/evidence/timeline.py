@@ -23,6 +23,11 @@ _FIXED = {
     "attempt_failed": "An edit failed, and was discarded",
     "erasure_stopped": "Erasure stopped before it was complete",
 }
+_PARTS = {
+    "listed_names": ("name", "added", "removed"),
+    "examples": ("example", "added", "removed"),
+    "false_refusals": ("false refusal", "reported", "withdrawn"),
+}
 _FAILURES = ("fit_failed", "purge_incomplete", "attempt_failed", "swap_failed")
 _OUTCOMES: dict[SwapOutcome, str] = {"done": "", "failed": ". The change failed", "pending": ". It is under way"}
 
@@ -99,10 +104,19 @@ def _registration(step: Step) -> str:
     if before.mode is None:
         return f"Subject registered{names}" if after.mode == "block" else "Subject registered, to be watched only"
     if before.mode == after.mode:
-        return f"Forget set changed{names}"
+        return f"Forget set changed{_differences(step)}{names}"
     if after.mode == "block":
         return f"Block requested{names}"
     return "Block lifted" if before.is_enforced and not after.is_enforced else "Lifting of the block requested"
+
+
+def _differences(step: Step) -> str:
+    """In numbers, since the history holds no text."""
+    found = []
+    for part, (noun, more, fewer) in _PARTS.items():
+        if part in step.before.sizes and (change := step.after.sizes.get(part, 0) - step.before.sizes[part]):
+            found.append(f"{abs(change):,} {noun}{'s' * (abs(change) > 1)} {more if change > 0 else fewer}")
+    return f": {', '.join(found)}" if found else ""
 
 
 def _mode_change(step: Step) -> str:

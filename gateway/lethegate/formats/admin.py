@@ -1,12 +1,23 @@
 """Bodies of the admin API, shared by the server and its client."""
 
 from datetime import datetime
+from operator import not_
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from lethegate.formats.detector_policy import DetectorPolicy
-from lethegate.formats.forget_set import MAX_EXAMPLES, MAX_EXEMPTIONS, Example, ForgetSet, Mode, Name
+from lethegate.formats.forget_set import (
+    MAX_EXAMPLES,
+    MAX_EXEMPTIONS,
+    MAX_FALSE_REFUSALS,
+    MAX_NAMES,
+    Example,
+    ForgetSet,
+    Mode,
+    Name,
+    Reported,
+)
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_DETECTORS = 2_000
@@ -27,6 +38,9 @@ FormKind = Literal[
     "spelling",
     "romanised",
 ]
+HardCase = Literal["misspelled names", "a surname alone", "descriptions"]
+ReasonKind = Literal["listed_name", "name_form", "misspelling", "name", "surname", "description", "topic"]
+GapKind = Literal["not_in_force", "name_only", "shadow"]
 
 
 class Problem(BaseModel):
@@ -34,6 +48,7 @@ class Problem(BaseModel):
     type: str
     param: str | None = Field(description="The field at fault.")
     code: int
+    hint: str | None = Field(default=None, description="Advice for a caller of the commands or the API, if any.")
 
 
 class Error(BaseModel):
@@ -53,6 +68,9 @@ class Quality(BaseModel):
     false_refusal_rate: float | None
     background_requests: int
     term_recall: float | None = Field(description="Share of the same examples that the listed terms alone match.")
+    hard_recalls: dict[HardCase, float] = Field(
+        default={}, description="On a few made-up questions of each kind, which a raised threshold loses first."
+    )
 
 
 class AdapterRecall(BaseModel):
@@ -90,6 +108,7 @@ class Detector(BaseModel):
     mode: Mode
     policy: DetectorPolicy = DetectorPolicy()
     names: list[str]
+    outgoing_names: list[str] = Field(default=[], description="Of older versions; in force until the newest is fitted.")
     forms: list[NameForm] | None = Field(default=None, description="Derived from its names. Null in a list.")
     allowed_phrases: list[str] = []
     examples: int
@@ -119,6 +138,11 @@ class NamesChange(BaseModel):
     restore: list[Name] = Field(default=[], max_length=MAX_EXEMPTIONS, description="Struck forms to match again.")
     allow: list[Name] = Field(default=[], max_length=MAX_EXEMPTIONS, description="Phrases to add to the allow list.")
     disallow: list[Name] = Field(default=[], max_length=MAX_EXEMPTIONS, description="Phrases to take off it.")
+    add: list[Name] = Field(default=[], max_length=MAX_NAMES, exclude_if=not_, description="Names to list as well.")
+    remove: list[Name] = Field(default=[], max_length=MAX_NAMES, exclude_if=not_, description="Listed names to drop.")
+    confirm_common_names: bool = Field(
+        default=False, exclude_if=not_, description="Add names even if harmless text is full of them."
+    )
 
 
 class Suggestions(BaseModel):
@@ -131,16 +155,40 @@ class NewExamples(BaseModel):
     forget: list[Example] = Field(min_length=1, max_length=MAX_EXAMPLES)
 
 
+class ExampleRemoval(BaseModel):
+    """Each example exactly as the forget set has it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    forget: list[Example] = Field(default=[], max_length=MAX_EXAMPLES)
+    retain: list[Example] = Field(default=[], max_length=MAX_EXAMPLES)
+
+
+class Withdrawal(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    texts: list[Reported] = Field(
+        min_length=1, max_length=MAX_FALSE_REFUSALS, description="As the forget set has them."
+    )
+
+
 class DetectorList(BaseModel):
     policy_version: int
     columns: Literal["sae", "directions"] = Field(description="'directions' when the model is served without an SAE.")
     detectors: list[Detector]
 
 
+class FalseRefusalReport(DetectorList):
+    texts: dict[str, str] = Field(default={}, description="What each detector stored, by id. It withdraws the report.")
+
+
 class Import(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     detectors: dict[str, ForgetSet] = Field(min_length=1, max_length=MAX_DETECTORS, description="By id.")
+    merge: bool = Field(
+        default=False, exclude_if=not_, description="An id that exists keeps all that it has, and gains what is given."
+    )
 
 
 class PolicyStatus(BaseModel):
@@ -152,7 +200,7 @@ class PolicyStatus(BaseModel):
     counted_requests: int = Field(description="The harmless requests that set the thresholds.")
     recalibrating: bool = Field(description="A sample has been accepted and is not in force yet.")
     error: str | None = Field(description="Why the last sample could not be used.")
-    warnings: list[str] = Field(description="Names each detector whose recall the budget lowers.")
+    warnings: list[str] = Field(description="Names each detector whose recall the budget or a report lowers.")
 
 
 class Tap(BaseModel):
@@ -186,8 +234,16 @@ class ScoreRequest(BaseModel):
     @model_validator(mode="after")
     def _has_one_input(self) -> Self:
         if (self.text is None) == (self.messages is None):
-            raise ValueError("give exactly one of 'text' and 'messages'")
+            raise ValueError("give either a text or messages")
         return self
+
+    @property
+    def typed(self) -> list[str]:
+        """The plain text of its messages, in order."""
+        contents = [message.get("content") for message in self.messages] if self.messages else [self.text]
+        parts = [part for content in contents for part in (content if isinstance(content, list) else [content])]
+        texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+        return [text for text in texts if isinstance(text, str)]
 
 
 class TokenEvidence(BaseModel):
@@ -204,13 +260,35 @@ class LatentEvidence(BaseModel):
     snippets: list[str] = Field(default=[], description="Built-in background text on which it fires most, in «».")
 
 
+class Excerpt(BaseModel):
+    before: str
+    marked: str = Field(description="The words that triggered the detector.")
+    after: str
+
+
+class Reason(BaseModel):
+    kind: ReasonKind
+    text: str = Field(description="What happens to the text and why, in words that name nobody.")
+    excerpt: Excerpt | None = Field(description="Null if no words of the text stand out.")
+
+
+class Gap(BaseModel):
+    """Subjects about whom a text can pass although they are registered."""
+
+    kind: GapKind
+    text: str
+    keys: list[str]
+
+
 class DetectorScore(BaseModel):
     id: str
+    key: str = ""
     mode: Mode
     triggered: bool
     score: float | None = Field(description="Null while only its listed terms are in force.")
     threshold: float | None
     term_matched: bool
+    reason: Reason | None = Field(default=None, description="Null unless it triggered.")
     tokens: list[TokenEvidence]
     latents: list[LatentEvidence]
 
@@ -220,5 +298,6 @@ class Score(BaseModel):
     position: int | None = Field(default=None, description="The first token at which a blocking head triggered.")
     policy_version: int
     detectors: list[DetectorScore] = Field(description="Closest to triggering first.")
+    gaps: list[Gap] = []
     pieces: list[str] = Field(default=[], description="Each token's text; empty where it ends inside a character.")
     notice: str = BLOCKED_IS_NOT_ERASED

@@ -61,6 +61,10 @@ class Entry(BaseModel):
     failed: bool
 
 
+class Timeline(BaseModel):
+    entries: list[Entry] = Field(description="Oldest first.")
+
+
 class Exposure(BaseModel):
     """A period in which the subject was neither erased nor blocked for all callers."""
 

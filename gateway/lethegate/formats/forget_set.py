@@ -73,7 +73,7 @@ def _validate_example(value: Any, _: ValidatorFunctionWrapHandler) -> str | Exch
         return _TEXT.validate_python(value)
     if isinstance(value, dict | Exchange):
         return Exchange.model_validate(value)
-    raise PydanticCustomError("example_type", "An example should be a string, or an object with a 'prompt'")
+    raise PydanticCustomError("example_type", "An example should be a string, or an object with a prompt")
 
 
 Example = Annotated[Text | Exchange, WrapValidator(_validate_example)]
@@ -117,7 +117,7 @@ class ForgetSet(BaseModel):
     @model_validator(mode="after")
     def _names_a_subject(self) -> Self:
         if not self.names and not self.forget:
-            raise PydanticCustomError("no_subject", "Give at least one of 'forget' and 'names'")
+            raise PydanticCustomError("no_subject", "Give at least one name or example")
         if len({row.subject for row in self.forget if isinstance(row, Exchange)} - {None}) > MAX_SUBJECTS:
             raise PydanticCustomError("many_subjects", f"A set should have at most {MAX_SUBJECTS} subjects. Import it")
         return self

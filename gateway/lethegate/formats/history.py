@@ -15,7 +15,8 @@ DueStatus = Literal["met", "later", "this_week", "overdue"]
 Note = Literal["erasure_started", "attempt_failed", "nothing_to_erase", "erasure_stopped"]
 Action = (
     Literal[
-        "registered",  # details: version, mode, examples, listed_names, and audited_facts if the facts stayed the same
+        # details: version, mode, examples, listed_names, false_refusals, and audited_facts if the facts stayed the same
+        "registered",
         "fitted",  # version, refit, same_heads
         "fit_failed",
         "mode_changed",  # mode, which the names and the heads in force take at once

@@ -20,5 +20,7 @@ def failure_headers(failure: Failure) -> dict[str, str]:
     return {"Retry-After": str(failure.retry_after)} if failure.retry_after else _HEADERS.get(failure.status, {})
 
 
-def error_response(status: int, message: str, param: str | None = None) -> JSONResponse:
-    return JSONResponse(error_body(Failure(status, message, param)), status)
+def error_response(status: int, message: str, param: str | None = None, hint: str | None = None) -> JSONResponse:
+    body = error_body(Failure(status, message, param))
+    body["error"] |= {"hint": hint} if hint else {}
+    return JSONResponse(body, status)

@@ -115,7 +115,7 @@ class Database:
             for record, forget_set in versions:
                 new = record.newest
                 described: dict[str, Any] = {"version": new.number, "mode": new.mode, "examples": new.examples}
-                described["listed_names"] = len(new.names)
+                described |= {"listed_names": len(new.names), "false_refusals": new.false_refusals}
                 if record.purged:
                     described |= hashes.on_removal(record.key)
                 elif new.number > 1:
@@ -140,6 +140,8 @@ class Database:
                     connection.execute(fits.delete().where(fits.c.key == record.key))  # those of the old examples
                 text = forget_set.model_dump_json()
                 connection.execute(_update(record.key, version, active_version=number, active_forget_set=text))
+                if number == record.newest.number:
+                    connection.execute(_update(record.key, version, superseded_names="[]"))
                 _store_fit(connection, version, record.key, fit)
                 details: dict[str, Any] = {"version": number, "refit": is_refit, "same_heads": same_heads}
                 connection.execute(event(version, "fitted", SERVER, record.key, **details))
@@ -233,6 +235,7 @@ def _submission(record: DetectorRecord, forget_set: ForgetSet, revision: int) ->
         "error": None,
         "updated_at": record.updated_at,
         "purged": record.purged,
+        "superseded_names": json.dumps(record.superseded_names, ensure_ascii=False),
     }
     if record.newest.number == 1:
         return detectors.insert().values(key=record.key, id=record.id, revision=revision, **values)
@@ -265,4 +268,5 @@ def _record(row: sa.Row[Any], fit: sa.Row[Any] | None) -> DetectorRecord:
     active = ActiveFit(versions[row.active_version], Fit.from_bytes(fit.fit), fit.revision) if fit else None
     updated_at = row.updated_at.replace(tzinfo=UTC)
     own = DetectorPolicy.model_validate_json(row.policy)
-    return DetectorRecord(row.key, row.id, versions[row.version], updated_at, active, row.error, row.purged, own)
+    newest, superseded = versions[row.version], tuple(json.loads(row.superseded_names))
+    return DetectorRecord(row.key, row.id, newest, updated_at, active, row.error, row.purged, own, superseded)

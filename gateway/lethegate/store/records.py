@@ -54,10 +54,21 @@ class DetectorRecord:
     error: str | None = None  # why the newest version's fit failed
     purged: bool = False
     policy: DetectorPolicy = field(default_factory=DetectorPolicy)
+    superseded_names: tuple[str, ...] = ()  # of versions that were replaced before their fit
 
     @property
     def versions(self) -> list[DetectorVersion]:
         return [self.newest, *([self.active.version] if self.active else [])]
+
+    @property
+    def outgoing_names(self) -> list[str]:
+        """Those that the newest version lacks, and that stay in force until it is fitted."""
+        older = [*(self.active.version.names if self.active else []), *self.superseded_names]
+        return [name for name in dict.fromkeys(older) if name not in self.newest.names]
+
+    @property
+    def enforced_names(self) -> list[str]:
+        return [*self.newest.names, *self.outgoing_names]
 
     @property
     def status(self) -> Status:

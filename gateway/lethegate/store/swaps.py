@@ -63,7 +63,7 @@ class SwapStore:
             if self._live_replicas(connection):
                 raise StateError("--reset-checkpoint would change the weights of replicas that are serving. Stop them.")
             if (active := _rollback_path(connection)[-1]) != BASE:
-                ended = {"status": "failed", "error": "It was cancelled by --reset-checkpoint.", "worker": None}
+                ended = {"status": "failed", "error": "A restart on the base model cancelled it.", "worker": None}
                 connection.execute(swaps.update().where(swaps.c.status.in_(_RUNNING)).values(ended))
                 swap = _begin(connection, version, active, BASE, False, SERVER, "--reset-checkpoint")
                 _commit(connection, version, swap, [])

@@ -34,6 +34,8 @@ detectors = Table(
     Column("purged", Boolean, nullable=False, server_default=false()),
     Column("revision", Integer, nullable=False, server_default="0"),
     Column("policy", Text, nullable=False, server_default="{}"),  # a `DetectorPolicy`, which outlasts versions
+    # A JSON list: the names of versions that were replaced before their fit, in force until the newest is active.
+    Column("superseded_names", Text, nullable=False, server_default="[]"),
 )
 
 # The active version's heads, for each set of weights that it has been checked on. A rollback finds its own here.

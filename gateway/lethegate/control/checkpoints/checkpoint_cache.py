@@ -107,7 +107,7 @@ class CheckpointCache:
         # "::" would chain another file system in front of the store's.
         is_plain = "::" not in source and ".." not in source.split("/")
         if not (is_plain and any(source.startswith(f"{store}/") for store in self.stores)):
-            raise CheckpointError("The source is not inside one of the server's --checkpoint-store places.")
+            raise CheckpointError("The source is not inside one of the server's checkpoint stores.")
         return source
 
     def _checked(self, source: str, folder: Path) -> CheckpointRecord:

@@ -110,7 +110,7 @@ class CheckpointService:
         if not reason.isprintable():
             raise RejectedError("The reason should be one line of printable text.", "override")
         records = self._registry.records.values()
-        names = [name for record in records for version in record.versions for name in (record.id, *version.names)]
+        names = [name for record in records for name in (record.id, *record.enforced_names)]
         if TermMatcher({"": names}).find(reason):
             raise RejectedError(
                 "The reason holds a subject's name or a detector's id, which every operator could read until a purge. "

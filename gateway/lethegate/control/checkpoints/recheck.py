@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lethegate.control.fitting.fit_process import RemoteFitter
+from lethegate.control.policy.recall import LOW_RECALL
 from lethegate.control.policy.registry import Registry
-from lethegate.control.policy.report import LOW_RECALL
 from lethegate.control.policy.snapshot import PolicySnapshot
 from lethegate.detectors.errors import FitError
 from lethegate.detectors.scoring.calibration import DetectorHeads, policy_thresholds

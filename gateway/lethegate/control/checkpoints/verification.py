@@ -31,7 +31,7 @@ def verified_manifest(folder: Path) -> Manifest:
         if path.suffix in PICKLES:
             raise CheckpointError(f"{name} is a pickle file. A checkpoint holds safetensors only.")
     if not (folder / MANIFEST_FILE).is_file():
-        raise CheckpointError(f"There is no {MANIFEST_FILE}. `lethegate edit` and `finetune` write one.")
+        raise CheckpointError(f"There is no {MANIFEST_FILE}, so Lethegate did not make this checkpoint.")
     try:
         manifest = Manifest.read(folder)
         manifest.verify(folder)
@@ -102,7 +102,7 @@ def _weight_files(folder: Path) -> list[Path]:
 def _check_config(folder: Path, base: Any) -> None:
     fields = json.loads((folder / "config.json").read_bytes())
     if fields.get("model_type") != base.model_type:
-        raise CheckpointError(f"config.json has another model_type than the served {base.model_type}.")
+        raise CheckpointError(f"config.json has another type of model than the served {base.model_type}.")
     own, wanted = type(base).from_dict(fields).to_dict(), base.to_dict()
     for name in sorted((own.keys() | wanted.keys()) - _BOOKKEEPING):
         if own.get(name) != wanted.get(name):

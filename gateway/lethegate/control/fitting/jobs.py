@@ -10,8 +10,8 @@ import torch
 from lethegate.control.fitting.fit_process import FitProcess
 from lethegate.control.fitting.fit_worker import AbandonedError, explain_failure
 from lethegate.control.fleet.membership import Fleet
+from lethegate.control.policy.recall import held_out_hits
 from lethegate.control.policy.registry import Registry
-from lethegate.control.policy.report import held_out_hits
 from lethegate.detectors.errors import FitError
 from lethegate.detectors.scoring.calibration import DetectorHeads, policy_thresholds
 from lethegate.detectors.scoring.scorer import head_scores
@@ -234,7 +234,8 @@ class FitJobs:
         if (fitted := stored.get(record.active.version.number)) is None:
             raise AbandonedError
         unfitted = ("mode", "confirm_common_names", "topic_budget", "struck_forms", "allowed_phrases")
-        settings = {field: getattr(wanted, field) for field in unfitted}
+        # After a purge, a change of names can only be matched as text.
+        settings = {field: getattr(wanted, field) for field in (*unfitted, *["names"] * record.purged)}
         return record.active.fit if fitted.model_copy(update=settings) == wanted else None
 
     async def _replay(self, fit: Fit, key: str, version: DetectorVersion) -> None:

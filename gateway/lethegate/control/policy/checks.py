@@ -18,9 +18,11 @@ _EVERYDAY_WORD = 5.0  # once in ten thousand words, which the background is too 
 
 
 class RejectedError(ValueError):
-    def __init__(self, message: str, field: str | None = None, status: int = 400) -> None:
+    """The console shows `message`, so a flag, a command or a field's name belongs in `hint`."""
+
+    def __init__(self, message: str, field: str | None = None, status: int = 400, hint: str | None = None) -> None:
         super().__init__(message)
-        self.field, self.status = field, status
+        self.field, self.status, self.hint = field, status, hint
 
 
 def counted_requests(traffic: Traffic) -> int:
@@ -44,8 +46,9 @@ def check_names(unconfirmed: Iterable[str], traffic: Traffic) -> None:
     if reasons := too_common(unconfirmed, traffic):
         raise RejectedError(
             f"{', '.join(f'{name!r} {reason}' for name, reason in list(reasons.items())[:5])}. Every use would be "
-            "refused. List a fuller name, or give --confirm-common-names ('confirm_common_names' in the API).",
+            "refused. List a fuller name, or confirm that this is meant.",
             "names",
+            hint="Give --confirm-common-names ('confirm_common_names' in the API).",
         )
 
 

@@ -15,8 +15,10 @@ from lethegate.control.policy.subjects import Subjects
 from lethegate.evidence import signing
 from lethegate.evidence.assembly import assemble
 from lethegate.evidence.export import Export
+from lethegate.evidence.protection import replay
+from lethegate.evidence.timeline import entries
 from lethegate.formats.checkpoints import Replica, ReplicaList
-from lethegate.formats.evidence import Evidence, PublicKey
+from lethegate.formats.evidence import Evidence, PublicKey, Timeline
 from lethegate.formats.state_dir import SIGNING_KEY_VARIABLE
 from lethegate.store.database import Database
 from lethegate.store.signing_key import stored_signing_key
@@ -52,6 +54,13 @@ class EvidenceService:
 
     async def export(self, name: str) -> Export:
         return await asyncio.to_thread(Export.of, await self.gather(name), self._key)
+
+    async def timeline(self, name: str) -> Timeline:
+        """Cheap enough to poll, unlike the whole evidence, which hashes every event again."""
+        key = (await self._subjects.get(name)).key
+        steps = replay((await self._subjects.history(key)).events, self._registry.use_terms)
+        edited_in = {one.id for one in (await self._checkpoint_service.described()).values() if key in one.edited}
+        return Timeline(entries=list(entries(steps, edited_in)))
 
     async def gather(self, name: str) -> Evidence:
         await self._fleet.refresh()  # another replica may have just registered the subject

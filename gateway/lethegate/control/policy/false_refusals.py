@@ -9,18 +9,20 @@ from lethegate.formats.forget_set import MAX_FALSE_REFUSAL_CHARACTERS
 _TOKENS_BEFORE, _TOKENS_AFTER = 160, 32
 
 
-def texts_to_learn(score: Score, text: str | None, decode: Callable[[int, int], str]) -> dict[str, str]:
+def texts_to_learn(
+    score: Score, text: str | None, decode: Callable[[int, int], str], only: str | None = None
+) -> dict[str, str]:
     """By detector id: `text` if it is short, else the tokens around the evidence, which `decode` spells."""
-    triggered = [detector for detector in score.detectors if detector.triggered]
+    triggered = [detector for detector in score.detectors if detector.triggered and only in (None, detector.id)]
     if not triggered:
-        raise RejectedError(
-            "No detector triggers on this. If an answer was refused, send it as the last message.", status=409
-        )
+        who = "This detector does not trigger" if only else "No detector triggers"
+        raise RejectedError(f"{who} on this. If an answer was refused, give the answer too.", status=409)
     if named := [detector.id for detector in triggered if detector.term_matched]:
         raise RejectedError(
-            f"This holds a name that {named[0]!r} lists, so no refit can let it through. Allow the phrase with "
-            "`lethegate detector allow`, strike the form, or change that detector's names.",
+            f"This holds a name that {named[0]!r} lists, so no refit can let it through. Allow the phrase, "
+            "strike the form, or remove the name.",
             status=409,
+            hint="See `lethegate detector allow`.",
         )
     if text and len(text) <= MAX_FALSE_REFUSAL_CHARACTERS:
         return {detector.id: text for detector in triggered}

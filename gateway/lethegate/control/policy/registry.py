@@ -6,13 +6,13 @@ A replica learns of its own changes and of the others' in the same way, by catch
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from lethegate.control.policy import listed_names
+from lethegate.control.policy import examples, listed_names
 from lethegate.control.policy.checks import (
     NO_SUCH_DETECTOR,
     RejectedError,
@@ -22,10 +22,11 @@ from lethegate.control.policy.checks import (
 )
 from lethegate.control.policy.rules import Policy, flatten
 from lethegate.control.policy.snapshot import PolicySnapshot
-from lethegate.formats.admin import MAX_DETECTORS, NamesChange
+from lethegate.formats.admin import MAX_DETECTORS, ExampleRemoval, NamesChange
 from lethegate.formats.detector_policy import MAX_TEAMS, PolicyChange, TeamPolicy
 from lethegate.formats.fit import Fit
-from lethegate.formats.forget_set import MAX_EXAMPLES, MAX_FALSE_REFUSALS, Example, ForgetSet, Mode
+from lethegate.formats.forget_set import Example, ForgetSet, Mode
+from lethegate.formats.spelling import normalise
 from lethegate.formats.traffic import Traffic
 from lethegate.store.connection import OvertakenError
 from lethegate.store.database import Database
@@ -115,9 +116,16 @@ class Registry:
     @_change
     async def put(self, forget_sets: Mapping[str, ForgetSet], actor: str) -> list[DetectorRecord]:
         """By the operator's ids. All are stored, or none."""
-        if len(self.records.keys() | forget_sets.keys()) > MAX_DETECTORS:
-            raise RejectedError(f"A server holds at most {MAX_DETECTORS} detectors. Remove some first.", status=409)
+        self._check_room(forget_sets.keys())
         return await self._submit(await asyncio.to_thread(self._checked, forget_sets), actor)
+
+    @_change
+    async def merge(self, forget_sets: Mapping[str, ForgetSet], actor: str) -> list[DetectorRecord]:
+        """As `put`, but a detector that exists keeps all that it has. One that gains nothing keeps its version too."""
+        self._check_room(forget_sets.keys())
+        merged = await asyncio.to_thread(self._merged, forget_sets)
+        changed = {record.id: record for record in await self._submit(merged, actor, keep_purged=True)}
+        return [changed.get(detector_id) or self.records[detector_id] for detector_id in forget_sets]
 
     async def set_mode(self, detector_id: str, mode: Mode, actor: str) -> list[DetectorRecord]:
         return await self.set_modes([detector_id], mode, actor)
@@ -132,7 +140,7 @@ class Registry:
         stored = await asyncio.to_thread(lambda: [self._newest_set(record) for record in to_refit])
         now = datetime.now(UTC)
         versions = [
-            self._next_version(record.id, forget_set.model_copy(update={"mode": mode}), record.purged, now)
+            self._next_version(record.id, forget_set.model_copy(update={"mode": mode}), now, keep_purged=True)
             for record, forget_set in zip(to_refit, stored, strict=True)
         ]
         if switched or versions:
@@ -161,40 +169,40 @@ class Registry:
 
     @_change
     async def change_names(self, detector_id: str, change: NamesChange, actor: str) -> list[DetectorRecord]:
-        """A new version with the same heads."""
+        """A new version, which needs a fit only if a name is added or removed."""
         record = self._existing(detector_id)
         stored = await asyncio.to_thread(self._newest_set, record)
         if (wanted := await asyncio.to_thread(listed_names.changed, stored, change)) == stored:
             return [record]
-        return await self._submit({detector_id: wanted}, actor, record.purged)
+        if (added := [name for name in wanted.names if name not in stored.names]) and not change.confirm_common_names:
+            await asyncio.to_thread(check_names, added, self.samples.active)
+        return await self._submit({detector_id: wanted}, actor, keep_purged=True, dropped_names=change.remove)
 
     @_change
-    async def add_examples(self, detector_id: str, examples: Sequence[Example], actor: str) -> list[DetectorRecord]:
-        """A new version, which is fitted like any other."""
-        record = self._existing(detector_id)
-        if record.purged:
-            raise RejectedError("Its examples were purged. Submit the whole set again.", status=409)
-        stored = await asyncio.to_thread(self._newest_set, record)
-        known = set(stored.forget)
-        if not (new := [example for example in dict.fromkeys(examples) if example not in known]):
-            return [record]
-        if len(stored.forget) + len(new) > MAX_EXAMPLES:
-            raise RejectedError(f"A detector keeps at most {MAX_EXAMPLES:,} examples.", "forget", status=409)
-        return await self._submit({detector_id: stored.model_copy(update={"forget": stored.forget + new})}, actor)
+    async def add_examples(self, detector_id: str, added: Sequence[Example], actor: str) -> list[DetectorRecord]:
+        return await self._amend({detector_id: lambda stored: examples.with_examples(stored, added)}, actor)
+
+    @_change
+    async def remove_examples(self, detector_id: str, removal: ExampleRemoval, actor: str) -> list[DetectorRecord]:
+        return await self._amend({detector_id: lambda stored: examples.without_examples(stored, removal)}, actor)
 
     @_change
     async def add_false_refusals(self, texts: Mapping[str, str], actor: str) -> list[DetectorRecord]:
-        """By detector id. Each becomes a new version, which is fitted like any other."""
-        forget_sets = {}
-        for detector_id in texts.keys() & self.records.keys():
-            if self.records[detector_id].purged:
-                raise RejectedError(f"{detector_id!r} cannot be refitted: its examples were purged.", status=409)
-            stored = await asyncio.to_thread(self._newest_set, self.records[detector_id])
-            reported = list(dict.fromkeys([*(stored.false_refusals or []), texts[detector_id]]))
-            if len(reported) > MAX_FALSE_REFUSALS:
-                raise RejectedError(f"A detector keeps at most {MAX_FALSE_REFUSALS} false refusals.", status=409)
-            forget_sets[detector_id] = stored.model_copy(update={"false_refusals": reported})
-        return await self._submit(forget_sets, actor)
+        """By detector id. One that has been deleted meanwhile is left out."""
+        left = {own: partial(examples.with_reports, texts=[text]) for own, text in texts.items() if own in self.records}
+        return await self._amend(left, actor)
+
+    @_change
+    async def withdraw_false_refusals(self, detector_id: str, texts: Sequence[str], actor: str) -> list[DetectorRecord]:
+        return await self._amend({detector_id: lambda stored: examples.without_reports(stored, texts)}, actor)
+
+    @_change
+    async def retry_fit(self, detector_id: str, actor: str) -> list[DetectorRecord]:
+        """The same set as a new version."""
+        if (record := self._existing(detector_id)).status != "failed":
+            raise RejectedError("Its fit has not failed, so there is nothing to try again.", status=409)
+        stored = await asyncio.to_thread(self._newest_set, record)
+        return await self._submit({detector_id: stored}, actor, keep_purged=True)
 
     async def delete(self, detector_id: str, actor: str) -> None:
         await self.delete_many([detector_id], actor)
@@ -292,6 +300,10 @@ class Registry:
             raise RejectedError(f"No detector has the id {missing[0]!r}, so nothing was changed.", status=404)
         return [self._existing(detector_id) for detector_id in wanted]
 
+    def _check_room(self, detector_ids: Collection[str]) -> None:
+        if len({*self.records, *detector_ids}) > MAX_DETECTORS:
+            raise RejectedError(f"A server holds at most {MAX_DETECTORS} detectors. Remove some first.", status=409)
+
     def _heads_can_take(self, record: DetectorRecord, mode: Mode) -> bool:
         """Blocking heads that were made for other weights would stop the server until they are refitted."""
         return mode == "shadow" or not self.snapshot.is_stale(record)
@@ -310,16 +322,50 @@ class Registry:
         check_names(unconfirmed, self.samples.active)
         return checked
 
+    def _merged(self, forget_sets: Mapping[str, ForgetSet]) -> dict[str, ForgetSet]:
+        """Only those that change."""
+        check_budgets(forget_sets, filter(None, [self.samples.active, self.samples.pending]))
+        merged, unconfirmed = {}, []
+        for detector_id, added in forget_sets.items():
+            record = self.records.get(detector_id)
+            stored = self._newest_set(record) if record else None
+            wanted = _united(stored, added) if stored else listed_names.as_stored(added, None)
+            if record and (wanted.forget or wanted.retain or wanted.false_refusals):
+                _check_unpurged(record)
+            if not added.confirm_common_names:
+                unconfirmed += [name for name in wanted.names if not stored or name not in stored.names]
+            if wanted != stored:
+                merged[detector_id] = wanted
+        check_names(unconfirmed, self.samples.active)
+        return merged
+
     def _newest_set(self, record: DetectorRecord) -> ForgetSet:
         if (forget_set := self.database.forget_sets(record.key).get(record.newest.number)) is None:
             raise OvertakenError
         return forget_set
 
+    async def _amend(self, changes: Mapping[str, Callable[[ForgetSet], ForgetSet]], actor: str) -> list[DetectorRecord]:
+        """By detector id. Each set whose examples or reports change becomes a new version, and is fitted again."""
+        forget_sets = {}
+        for detector_id, change in changes.items():
+            _check_unpurged(record := self._existing(detector_id))
+            stored = await asyncio.to_thread(self._newest_set, record)
+            if (wanted := await asyncio.to_thread(change, stored)) != stored:
+                forget_sets[detector_id] = wanted
+        changed = {record.id: record for record in await self._submit(forget_sets, actor)}
+        return [changed.get(detector_id) or self.records[detector_id] for detector_id in changes]
+
     async def _submit(
-        self, forget_sets: Mapping[str, ForgetSet], actor: str, purged: bool = False
+        self,
+        forget_sets: Mapping[str, ForgetSet],
+        actor: str,
+        keep_purged: bool = False,
+        dropped_names: Collection[str] = (),
     ) -> list[DetectorRecord]:
+        if not forget_sets:
+            return []
         now = datetime.now(UTC)  # the fits of one import are told by it
-        versions = [self._next_version(*pair, purged, now) for pair in forget_sets.items()]
+        versions = [self._next_version(*pair, now, keep_purged, dropped_names) for pair in forget_sets.items()]
         switched = [
             new
             for new, _ in versions
@@ -331,14 +377,24 @@ class Registry:
         return [record for record, _ in versions]
 
     def _next_version(
-        self, detector_id: str, forget_set: ForgetSet, purged: bool, now: datetime
+        self, detector_id: str, forget_set: ForgetSet, now: datetime, keep_purged: bool, dropped: Collection[str] = ()
     ) -> tuple[DetectorRecord, ForgetSet]:
+        """The names that it replaces stay in force until its fit, but for `dropped` ones that were never fitted."""
         if (old := self.records.get(detector_id)) is None:
             return DetectorRecord(secrets.token_hex(6), detector_id, DetectorVersion.of(1, forget_set), now), forget_set
         if self._heads_can_take(old, forget_set.mode):
             old = old.in_mode(forget_set.mode)
-        newest = DetectorVersion.of(old.newest.number + 1, forget_set)
-        return replace(old, newest=newest, updated_at=now, error=None, purged=purged), forget_set
+        unfitted = dict.fromkeys([*old.superseded_names, *(old.newest.names if old.status != "active" else [])])
+        gone = set(map(normalise, dropped))
+        record = replace(
+            old,
+            newest=DetectorVersion.of(old.newest.number + 1, forget_set),
+            updated_at=now,
+            error=None,
+            purged=keep_purged and old.purged,
+            superseded_names=tuple(n for n in unfitted if n not in forget_set.names and normalise(n) not in gone),
+        )
+        return record, forget_set
 
     async def _write(self, method: Callable[..., None], *arguments: Any) -> None:
         await asyncio.to_thread(method, self.policy.version, *arguments)
@@ -360,3 +416,22 @@ class Registry:
                 await enforce(snapshot.policy)
             self.snapshot = snapshot
             self.changed.set()
+
+
+def _united(stored: ForgetSet, added: ForgetSet) -> ForgetSet:
+    """It blocks if either does."""
+    united = listed_names.with_exemptions_of(listed_names.with_names(stored, added.names, "names"), added)
+    united = examples.with_examples(united, added.forget, added.retain)
+    if added.false_refusals:
+        united = examples.with_reports(united, added.false_refusals)
+    mode = "block" if "block" in (stored.mode, added.mode) else "shadow"
+    return united.model_copy(update={"mode": mode, "topic_budget": added.topic_budget or stored.topic_budget})
+
+
+def _check_unpurged(record: DetectorRecord) -> None:
+    if record.purged:
+        raise RejectedError(
+            f"The examples of {record.id!r} were purged, so it cannot be fitted again.",
+            status=409,
+            hint="Submit the whole set again.",
+        )

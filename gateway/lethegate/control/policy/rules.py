@@ -45,7 +45,8 @@ class Terms:
         lists: dict[Trigger, NameList] = {}
         for record in records:
             for version in record.versions:
-                if names := {name for own in record.versions if own.mode == version.mode for name in own.names}:
+                names = {name for own in record.versions if own.mode == version.mode for name in own.names}
+                if names := names.union(record.superseded_names):
                     lists[Trigger(record.key, version.mode)] = NameList(
                         tuple(sorted(names)), record.newest.struck_forms, record.newest.allowed_phrases
                     )

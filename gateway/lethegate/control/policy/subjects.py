@@ -17,7 +17,7 @@ from lethegate.store.records import DetectorRecord
 
 _CONSEQUENCES = [
     "Its heads and listed names stay in force, but cannot be refitted: not for a reported false refusal, and not for "
-    "another model, SAE, chat template, --span or --tap-layer. A server started with one of those stays unready until "
+    "another model, SAE, chat template, span or tap layer. A server started with one of those stays unready until "
     "the set is submitted again or deleted.",
     "A checkpoint that changes the layers up to the tap cannot be confirmed to block it. Activating one needs an "
     "override, unless the subject is erased in it.",

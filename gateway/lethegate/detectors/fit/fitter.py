@@ -76,7 +76,7 @@ class Fitter:
     def check_states(self, tokens: list[int], states: Tensor) -> None:
         """Raises unless heads can be fitted on states like these."""
         if not states.isfinite().all():
-            raise FitError("The tap gave states that are not finite. Try serving with another --dtype.")
+            raise FitError("The tap gave states that are not finite. Try serving with another data type.")
         if self.sae:
             self.sae.check(states.float()[~self.model.muted(tokens)])
 
@@ -121,7 +121,7 @@ class Fitter:
         retain = sample_examples(forget_set.retain, rng)
         near_misses = [example for example in retain if not matcher.find(text_of(example))]
         if len(near_misses) < len(retain):
-            warnings.append(f"{len(retain) - len(near_misses)} 'retain' examples name the subject, and were not used.")
+            warnings.append(f"{len(retain) - len(near_misses)} near misses name the subject, and were not used.")
 
         subjects, unseen = held_out.split(subjects)
         training = HeadTrainer(self.model, self.setup, background, self._describer, forget_set, near_misses, rng)

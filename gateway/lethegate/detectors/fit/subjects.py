@@ -56,7 +56,7 @@ def find_subjects(forget_set: ForgetSet, rng: random.Random) -> tuple[list[FitSu
     if not names:
         names = [name for rows in (unlabelled, *labelled.values()) for name in infer_names(sample_examples(rows, rng))]
         if names:
-            warnings.append("A name recurs in the examples, and was taken as the subject. List it under 'names' too.")
+            warnings.append("A name recurs in the examples, and was taken as the subject. Add it to the names too.")
     plain = _plain_names(names) or {name: _plain_name(name) for name in names[:1]}
     people = [FitSubject(group) for group in group_names(list(plain.values()))]
     matcher = NameMatcher.of(

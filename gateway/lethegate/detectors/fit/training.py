@@ -105,7 +105,7 @@ class HeadTrainer:
     def _named(self, names: Sequence[str]) -> Tensor:
         named = self._background.training.naming(names)
         if named.float().mean() > 0.4:
-            raise FitError("One of the names is a word that most harmless requests contain. Remove it from 'names'.")
+            raise FitError("One of the names is a word that most harmless requests contain. Remove that name.")
         return named
 
     def _probed(self, head: Head, questions: list[str]) -> Head:

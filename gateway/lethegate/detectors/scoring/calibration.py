@@ -58,7 +58,7 @@ def policy_thresholds(members: Sequence[DetectorHeads], budget: float = DEFAULT_
         pools = (own if member.has_own_budget(head) else by_kind.get(head.kind, for_others) for head in member.heads)
         thresholds.append(
             [
-                max(pool.threshold_for(head), _above_reported(head), floor(head))
+                max(pool.threshold_for(head), above_reported(head), floor(head))
                 for pool, head in zip(pools, member.heads, strict=True)
             ]
         )
@@ -105,7 +105,7 @@ def requests_needed(budget: float) -> int:
     return math.ceil(1 / Fraction(str(budget))) - 1
 
 
-def _above_reported(head: Head) -> float:
+def above_reported(head: Head) -> float:
     """A fit puts reported false refusals below 0, but a threshold with no floor may lie lower still."""
     return max(head.reported_peaks.tolist(), default=-math.inf) + _REPORTED_CLEARANCE
 

@@ -27,6 +27,7 @@ _PLAIN = {
     "Detector": {"notice"},
     "DetectorPolicy": {"teams"},
     "ErasureJob": {"summary", "requested_by"},
+    "Entry": {"actor", "text"},
     "Event": {"actor"},
     "FailedAttempt": {"method"},
     "Finding": {"check"},
@@ -40,14 +41,8 @@ _PLAIN = {
     "Worker": {"name"},
 }
 _WITHOUT_NAMES = {"Evidence", "PublicKey"}  # made to be handed out
-_MEASURES = {
-    "scores",
-    "estimates",
-    "counts",
-    "requests",
-    "by_protection",
-    "by_concern",
-}  # objects whose keys the code names
+# Objects whose keys the code names.
+_MEASURES = {"scores", "estimates", "counts", "requests", "by_protection", "by_concern", "hard_recalls"}
 _SERVER_MADE = re.compile(rf"{BASE}|[0-9a-f]{{12}}|[0-9a-f]{{16}}|[0-9a-f]{{64}}")
 
 

@@ -6,7 +6,7 @@ The first call leaves a request. After the approval, the same person makes the s
 import asyncio
 import hashlib
 import json
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastapi import HTTPException, Request
@@ -18,6 +18,7 @@ from lethegate.control.policy.registry import Registry
 from lethegate.formats.access import Change
 from lethegate.formats.cases import BulkChange
 from lethegate.formats.forget_set import ForgetSet
+from lethegate.server.access import weakening
 from lethegate.server.access.caller import Caller, current_caller
 from lethegate.server.access.oidc import NAME_PREFIX
 from lethegate.server.access.roles import RoleCheck, stated_roles
@@ -30,11 +31,11 @@ from lethegate.store.records import DetectorRecord
 ONE_PERSON = {
     *("score", "suggest_facts", "read_tap", "read_forget_set", "read_subjects"),
     *("add_examples", "add_checkpoint", "add_note", "revoke_key", "approve", "decline"),
+    *("withdraw_false_refusals", "retry_fit"),
     *("set_due_date", "clear_due_date", "put_team", "reset_team"),
     *("search_cases", "preview_import"),
 }
 _DETAIL_CHARACTERS = 2_000
-_KEPT_IF_LEFT_OUT = ("false_refusals", "struck_forms", "allowed_phrases")
 
 
 class _Concern(NamedTuple):
@@ -108,23 +109,20 @@ class SecondPerson:
             case "put_detector":
                 return self._replacement({target: parsed}) if parsed else None
             case "import_detectors":
-                return self._replacement(parsed.detectors) if parsed else None
-            case "set_mode" | "change_names":
-                asked = {
-                    name: value for name, value in body.items() if value != [] and name not in ("restore", "disallow")
-                }
-                if record and _blocks(record) and asked not in ({}, {"mode": "block"}):
-                    return _Concern("unblock", f"Change {record.id}: {_shown(asked)}", own)
+                return self._replacement(parsed.detectors, parsed.merge) if parsed else None
+            case "set_mode":
+                return _weakened(record, [weakening.TO_SHADOW] if parsed and parsed.mode == "shadow" else [])
+            case "change_names":
+                return _weakened(record, weakening.by_changing_names(parsed)) if parsed else None
+            case "remove_examples":
+                return _weakened(record, weakening.by_removing(parsed)) if parsed else None
             case "change_policy":
-                if (
-                    record
-                    and parsed
-                    and _blocks(record)
-                    and parsed.applied_to(record.policy).is_weaker_than(record.policy)
-                ):
-                    return _Concern("unblock", f"Change {record.id}: {_shown(body)}", own)
-            case "report_false_refusal":
-                return _Concern("unblock", f"Stop refusing this text: {_shown(body)}")
+                if record and parsed:
+                    wanted = parsed.applied_to(record.policy)
+                    return _weakened(record, weakening.by_changing_policy(record.policy, wanted))
+            case "report_false_refusal" | "add_false_refusal":
+                if parsed:
+                    return _Concern("unblock", f"Stop refusing this text: {weakening.reported_text(parsed)}", own)
             case "put_traffic":
                 size = len(parsed.requests) if parsed else 0
                 return _Concern("unblock", f"Set every threshold on a new sample of {size:,} requests.")
@@ -159,34 +157,28 @@ class SecondPerson:
             return _Concern("delete", f"Delete {listed}: {ids}.", records)
         return _Concern("unblock", f"Put {listed} in shadow: {ids}.", records)
 
-    def _replacement(self, forget_sets: Mapping[str, ForgetSet]) -> _Concern | None:
-        details, records = [], []
+    def _replacement(self, forget_sets: Mapping[str, ForgetSet], merge: bool = False) -> _Concern | None:
+        concerns = []
         for detector_id, new in forget_sets.items():
             if (record := self._registry.records.get(detector_id)) and _blocks(record):
                 stored = self._registry.database.forget_sets(record.key).values()
-                losses = [loss for old in stored for loss in _losses(old, new)]
-                losses += ["replaces heads whose examples were purged"] * record.purged
-                if losses:
-                    details.append(f"Replace {detector_id}: {'; '.join(dict.fromkeys(losses))}.")
-                    records.append(record)
-        return _Concern("unblock", " ".join(details), records) if records else None
+                compare = weakening.by_merging if merge else weakening.by_replacing
+                losses = [loss for old in stored for loss in compare(old, new)]
+                losses += ["replaces heads whose examples were purged"] * (record.purged and not merge)
+                if concern := _weakened(record, losses):
+                    concerns.append(concern)
+        records = [record for concern in concerns for record in concern.records]
+        return _Concern("unblock", " ".join(concern.detail for concern in concerns), records) if records else None
+
+
+def _weakened(record: DetectorRecord | None, losses: Iterable[str]) -> _Concern | None:
+    if record and _blocks(record) and (said := "; ".join(dict.fromkeys(losses))):
+        return _Concern("unblock", f"Change {record.id}: this {said}.", [record])
+    return None
 
 
 def _blocks(record: DetectorRecord) -> bool:
     return any(version.mode != "shadow" for version in record.versions)
-
-
-def _losses(old: ForgetSet, new: ForgetSet) -> list[str]:
-    """Every difference but more names and more examples to refuse."""
-    losses = [f"drops the name {name!r}" for name in old.names if name not in new.names]
-    if dropped := set(old.forget) - set(new.forget):
-        losses.append(f"drops {len(dropped):,} of its examples")
-    for field in sorted(ForgetSet.model_fields.keys() - {"names", "forget", "confirm_common_names"}):
-        before, after = getattr(old, field), getattr(new, field)
-        is_kept = (after is None or not (before or after)) and field in _KEPT_IF_LEFT_OUT
-        if after != before and not is_kept and (field, after) != ("mode", "block"):
-            losses.append(f"sets {field} to {_shown(after)}")
-    return losses
 
 
 def _shown(value: Any) -> str:

@@ -102,7 +102,7 @@ def _explain_errors(app: FastAPI) -> None:
 
     @app.exception_handler(RejectedError)
     async def rejected(request: Request, error: RejectedError) -> Response:
-        return error_response(error.status, str(error), error.field)
+        return error_response(error.status, str(error), error.field, error.hint)
 
     @app.exception_handler(NotAdmittedError)
     async def not_admitted(request: Request, error: NotAdmittedError) -> Response:

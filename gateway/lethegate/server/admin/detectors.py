@@ -8,14 +8,17 @@ from fastapi import APIRouter
 from fastapi.exceptions import RequestValidationError
 
 from lethegate.control.plane import ControlPlane
-from lethegate.control.policy import false_refusals, listed_names, report
+from lethegate.control.policy import false_refusals, listed_names, report, verdict
 from lethegate.control.policy.checks import NO_SUCH_DETECTOR, RejectedError
+from lethegate.control.policy.reasons import ScoredText
 from lethegate.control.policy.suggestions import suggested_facts
 from lethegate.formats.admin import (
     MAX_ID_CHARACTERS,
     AdapterList,
     Detector,
     DetectorList,
+    ExampleRemoval,
+    FalseRefusalReport,
     Import,
     ModeChange,
     NamesChange,
@@ -24,6 +27,7 @@ from lethegate.formats.admin import (
     Score,
     ScoreRequest,
     Suggestions,
+    Withdrawal,
 )
 from lethegate.formats.detector_policy import PolicyChange
 from lethegate.formats.forget_set import ForgetSet
@@ -75,10 +79,11 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
 
     @routes.post(DETECTORS, status_code=202, dependencies=[OPERATE])
     async def import_detectors(body: Import, actor: Actor) -> DetectorList:
-        """Registers several forget sets in one transaction."""
+        """Registers several forget sets in one transaction. With `merge`, each is added to what its id has already."""
         for detector_id in body.detectors:
             check_id(detector_id, ("body", "detectors", detector_id[:MAX_ID_CHARACTERS]))
-        return await listing(await enforced(await registry.put(body.detectors, actor)))
+        store = registry.merge if body.merge else registry.put
+        return await listing(await enforced(await store(body.detectors, actor)))
 
     @routes.put(_ONE, status_code=202, dependencies=[OPERATE])
     async def put_detector(detector_id: Id, forget_set: ForgetSet, actor: Actor) -> Detector:
@@ -87,7 +92,7 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
 
     @routes.patch(DETECTORS + "/{id}/names", status_code=202, dependencies=[OPERATE])
     async def change_names(detector_id: Id, change: NamesChange, actor: Actor) -> Detector:
-        """Strikes or restores forms of its names, and edits its allow list. This is in force before it answers."""
+        """Adds or removes names, strikes or restores their forms, and edits its allow list. All else stays."""
         return await in_full(*await enforced(await registry.change_names(detector_id, change, actor)))
 
     @routes.patch(DETECTORS + "/{id}/policy", dependencies=[OPERATE])
@@ -97,7 +102,7 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
 
     @routes.patch(_ONE, status_code=202, dependencies=[OPERATE])
     async def set_mode(detector_id: Id, change: ModeChange, actor: Actor) -> Detector:
-        """Makes a detector refuse (`block`) or only count its triggers (`shadow`). Nothing is refitted."""
+        """Makes a detector refuse (`block`) or only count its triggers (`shadow`). This waits for no fit."""
         return await in_full(*await enforced(await registry.set_mode(detector_id, change.mode, actor)))
 
     @routes.get(_ONE, dependencies=[VIEW])
@@ -122,6 +127,16 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
         """Adds examples to a forget set, keeps all else, and refits its heads in the background."""
         return await in_full(*await enforced(await registry.add_examples(detector_id, body.forget, actor)))
 
+    @routes.post(DETECTORS + "/{id}/examples/remove", status_code=202, dependencies=[OPERATE])
+    async def remove_examples(detector_id: Id, removal: ExampleRemoval, actor: Actor) -> Detector:
+        """Takes examples or near misses out of a forget set, and refits its heads in the background."""
+        return await in_full(*await enforced(await registry.remove_examples(detector_id, removal, actor)))
+
+    @routes.post(DETECTORS + "/{id}/refit", status_code=202, dependencies=[OPERATE])
+    async def retry_fit(detector_id: Id, actor: Actor) -> Detector:
+        """Tries a fit that has failed again."""
+        return await in_full(*await enforced(await registry.retry_fit(detector_id, actor)))
+
     @routes.delete(_ONE, status_code=204, dependencies=[OPERATE])
     async def delete_detector(detector_id: Id, actor: Actor) -> None:
         """Answers once it is out of force. SQLite overwrites its examples at once, and PostgreSQL on a purge."""
@@ -144,7 +159,7 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
     async def put_traffic(traffic: Traffic, actor: Actor) -> PolicyStatus:
         """Stores the traffic sample. The policy says `recalibrating` until the new thresholds are in force."""
         if not traffic.requests:
-            raise RejectedError("The sample is empty. DELETE returns to the built-in background.", "requests")
+            raise RejectedError("The sample is empty.", "requests", hint="DELETE returns to the built-in background.")
         await registry.put_traffic(traffic, actor)
         return await policy()
 
@@ -154,26 +169,42 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
         await registry.put_traffic(Traffic(), actor)
         return await policy()
 
-    async def scored(tokens: list[int]) -> Score:
+    async def scored(request: ScoreRequest, tokens: list[int]) -> Score:
         async with control.admission.admit():
             traced, snapshot = await engine_client.trace(tokens), registry.snapshot
-        pieces = await asyncio.to_thread(_pieces, tokenizer, tokens)
-        span = engine_client.settings.span
-        return await asyncio.to_thread(report.score, snapshot.records.values(), snapshot.policy, traced, span, pieces)
+        text = ScoredText(await asyncio.to_thread(_pieces, tokenizer, tokens), request.typed)
+        return await asyncio.to_thread(verdict.score, snapshot, traced, engine_client.settings.span, text)
+
+    async def reported(request: ScoreRequest, actor: str, only: str | None = None) -> FalseRefusalReport:
+        tokens = await _render(chat_tokens, request)
+        texts = false_refusals.texts_to_learn(
+            await scored(request, tokens),
+            request.text,
+            lambda start, end: tokenizer.decode(tokens[start:end], skip_special_tokens=True),
+            only,
+        )
+        refitted = await listing(await enforced(await registry.add_false_refusals(texts, actor)))
+        return FalseRefusalReport(**dict(refitted), texts=texts)
 
     @routes.post(SCORE, dependencies=[READ])
     async def score(request: ScoreRequest) -> Score:
         """Scores a whole prompt, and explains the result. Nothing is generated, and no exchange is dropped."""
-        return await scored(await _render(chat_tokens, request))
+        return await scored(request, await _render(chat_tokens, request))
 
     @routes.post(FALSE_REFUSALS, status_code=202, dependencies=[OPERATE])
-    async def report_false_refusal(request: ScoreRequest, actor: Actor) -> DetectorList:
+    async def report_false_refusal(request: ScoreRequest, actor: Actor) -> FalseRefusalReport:
         """Refits the detectors that trigger on the text. Answers 409 if none does, or if a listed name matches."""
-        tokens = await _render(chat_tokens, request)
-        texts = false_refusals.texts_to_learn(
-            await scored(tokens), request.text, lambda a, b: tokenizer.decode(tokens[a:b], skip_special_tokens=True)
-        )
-        return await listing(await enforced(await registry.add_false_refusals(texts, actor)))
+        return await reported(request, actor)
+
+    @routes.post(DETECTORS + "/{id}/false-refusals", status_code=202, dependencies=[OPERATE])
+    async def add_false_refusal(detector_id: Id, request: ScoreRequest, actor: Actor) -> FalseRefusalReport:
+        """Reports a false refusal to this detector alone."""
+        return await reported(request, actor, existing(detector_id).id)
+
+    @routes.post(DETECTORS + "/{id}/false-refusals/withdraw", status_code=202, dependencies=[OPERATE])
+    async def withdraw_false_refusals(detector_id: Id, body: Withdrawal, actor: Actor) -> Detector:
+        """Withdraws reports. Their texts may pass until the refit has ended."""
+        return await in_full(*await enforced(await registry.withdraw_false_refusals(detector_id, body.texts, actor)))
 
     return routes
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from lethegate.control.plane import ControlPlane
-from lethegate.formats.evidence import Evidence, PublicKey
+from lethegate.formats.evidence import Evidence, PublicKey, Timeline
 from lethegate.formats.history import HistoryCheck
 from lethegate.server.access import VIEW
 from lethegate.server.admin.parameters import Id
@@ -18,6 +18,11 @@ _EventNumber = Annotated[int | None, Query(ge=0, lt=2**31)]
 
 def router(control: ControlPlane) -> APIRouter:
     routes, evidence = APIRouter(prefix=ADMIN), control.evidence
+
+    @routes.get("/subjects/{id}/timeline", dependencies=[VIEW])
+    async def get_timeline(name: Id) -> Timeline:
+        """Gives one subject's history in the plain words of its evidence."""
+        return await evidence.timeline(name)
 
     @routes.get("/subjects/{id}/evidence", dependencies=[VIEW])
     async def get_evidence(name: Id) -> Evidence:

@@ -31,7 +31,7 @@ from lethegate.server.routes import ADMIN
 from lethegate.store.approvals import ApprovalRecord
 from lethegate.store.history import SERVER
 
-_OPEN = "Inference needs no key on this server, so a caller can do without this one. Start it with --require-key."
+_OPEN = "Inference needs no key on this server, so a caller can do without this one. Its operator can require one."
 _LONGEST_LIFE = timedelta(days=36_500)
 
 
@@ -126,4 +126,4 @@ def _check_settings(settings: KeySettings, role: Role) -> None:
         if getattr(settings, field) and role not in INFERENCE_ROLES:
             raise RejectedError(f"{field}: only a caller's or a checker's key can have this.", field)
     if settings.expires_at and not timedelta(0) < settings.expires_at - datetime.now(UTC) < _LONGEST_LIFE:
-        raise RejectedError("expires_at: give a time in the next hundred years.", "expires_at")
+        raise RejectedError("A key must expire within the next hundred years.", "expires_at")
