@@ -21,9 +21,13 @@ from tests.support.servers import API_KEY, NAME, until
 
 STAFF = ("viewer", "operator", "approver", "admin")
 # A viewer gets a new route, or an approver one that changes something, only by a line here.
-NOT_FOR_VIEWERS = {"GET /subjects/{id}/forget-set", "GET /keys"}
+NOT_FOR_VIEWERS = {"GET /subjects/{id}/forget-set", "GET /keys", "GET /erasures/{number}/review"}
 ADMINS_ONLY = {"GET /keys", "POST /keys", "PATCH /keys/{id}", "DELETE /keys/{id}"}
 APPROVERS_MAY_POST = {"POST /score", "POST /approvals/{id}/approve", "POST /approvals/{id}/decline"}
+WORKERS_MAY_READ = {
+    *("GET /detectors", "GET /detectors/{id}", "GET /subjects/{id}", "GET /subjects/{id}/forget-set"),
+    *("GET /checkpoints", "GET /swaps/{number}"),
+}
 
 
 def operations(server):
@@ -32,6 +36,12 @@ def operations(server):
 
 
 def expected_roles(name):
+    if re.match(r"\w+ /(leases|workers)", name):
+        return {"worker", "admin"}
+    return peoples_roles(name) | ({"worker"} if name in WORKERS_MAY_READ else set())
+
+
+def peoples_roles(name):
     if name in ADMINS_ONLY:
         return {"admin"}
     if name.startswith("GET ") or name == "POST /cases/search":
@@ -62,7 +72,10 @@ def test_a_route_that_forgets_its_roles_is_for_admins_only():
 
 
 def test_every_admin_route_admits_its_roles_and_no_other(tiny, key):
-    secrets = {role: key(role).key for role in (*STAFF, "caller", "checker")} | {"api key": API_KEY, "nobody": "x"}
+    secrets = {role: key(role).key for role in (*STAFF, "worker", "caller", "checker")} | {
+        "api key": API_KEY,
+        "nobody": "x",
+    }
     found = operations(tiny)
     assert len(found) > 35
     for method, path in found:
@@ -73,7 +86,7 @@ def test_every_admin_route_admits_its_roles_and_no_other(tiny, key):
                 continue  # the one route that would change something without a valid id or body
             body = None if method == "GET" else {"no such field": 1}
             status = tiny.admin(method, url, key=secret, json=body).status_code
-            wanted = {200, 204, 400, 404} if role in allowed else {403} if role in STAFF else {401}
+            wanted = {200, 204, 400, 404} if role in allowed else {403} if role in (*STAFF, "worker") else {401}
             assert status in wanted, (method, path, role)
 
 
@@ -171,7 +184,7 @@ def test_a_viewer_sees_no_personal_text(tiny, deployment, key):
     def everything(server):
         paths = [path for method, path in operations(tiny) if method == "GET"]
         ids = "quell-case", "nobody", detector["key"], gone["key"]
-        urls = {path.format(id=id, number=number) for path in paths for id in ids}
+        urls = {path.format(id=id, number=number, sha256="0" * 64) for path in paths for id in ids}
         return {url: server.admin("GET", url.lstrip("/")) for url in urls}
 
     full, shown = everything(tiny), everything(key("viewer"))

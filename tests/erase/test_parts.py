@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from lethegate.cli.erase import attempts_of
+from lethegate.cli.erasure_options import attempts_of
 from lethegate.cli.main import parse
 from lethegate.formats.checkpoints import Checkpoint, CheckpointList
 from lethegate.formats.forget_set import Exchange, ForgetSet

@@ -55,6 +55,10 @@ def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
 
     printed = run(*erasing, *small_size)
     assert ": erased." in printed and "case-17" not in printed
+    report = Path(printed.split("Its audit's report: ")[1].splitlines()[0]).read_text()
+    (audit,) = client.list_audits("case-17").audits
+    assert audit.vouches and client.get_audit_report("case-17", audit.sha256).page == report
+    assert f"Audit of <bdi>subject {client.get_subject('case-17').key}" in report and "unfinished" not in report
     refusal, shown = (run(*command) for command in blocked)
     assert refusal.startswith("No comment.")
     assert shown.splitlines()[1].split()[:3] == ["case-17", "live", "yes"]
@@ -83,6 +87,7 @@ def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
     evidence = Evidence.read(folder / "evidence.json")
     (audited,) = evidence.audits
     assert (evidence.state, evidence.blocked, evidence.purged, audited.served) == ("live", True, True, True)
+    assert audited.result.report_sha256 == audit.sha256
     checks = {finding.check for finding in audited.result.findings if finding.passed}
     assert checks >= {"utility", "facts", "relearning", "8bit", "4bit", "replies", "cumulative_utility"}
     assert checks >= {"depth", "retain_lost"}
@@ -168,6 +173,9 @@ def test_when_no_setting_passes_the_old_weights_and_the_block_stay(serving_taugh
     assert (erasure.subjects["case-17"].reason, erasure.checkpoint) == ("No setting passed its audits.", None)
     assert all(", facts: " in attempt.faults[0] for attempt in erasure.attempts)
     assert actions(client).count("attempt_failed") == 2
+    audits = client.list_audits("case-17").audits
+    assert [(audit.passed, audit.checkpoint, audit.has_report) for audit in audits] == [(False, None, True)] * 2
+    assert "Failed: " in erasure.subjects["case-17"].report.read_text()
     assert client.list_checkpoints().active == serving_taught and actions(client)[-1] == "erasure_stopped"
     assert erasure_server.score(text=world.MIRA[0].prompt)["blocked"]
     assert not list(tmp_path.rglob("*.safetensors"))

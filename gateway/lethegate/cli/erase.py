@@ -3,22 +3,18 @@
 import argparse
 from pathlib import Path
 
-from lethegate.cli import audit_options, set_files
-from lethegate.cli.terminal import add_client_options, count, location, note, print_json, say
-from lethegate.cli.training_options import add_settings, flag, read_settings
+from lethegate.cli import audit_options, erasure_options, set_files
+from lethegate.cli.terminal import add_client_options, count, note, print_json, say
 from lethegate.client import check_detector_id, connect
 from lethegate.formats.admin import BLOCKED_IS_NOT_ERASED
 from lethegate.formats.drafts import drafted
 from lethegate.formats.forget_set import ForgetSet
 from lethegate_offline.audit.data import Fact
 from lethegate_offline.audit.reading import read_facts
-from lethegate_offline.edit.settings import METHODS, AnchoredNpo, EditSettings
 from lethegate_offline.erase.api import Discovered, Erasure, discover, erase
 from lethegate_offline.erase.settings import Options
-from lethegate_offline.training.settings import Resources
 
 _STOPPED = 3  # as for a failed audit
-_METHODS = {method.method: method for method in METHODS}
 _OUTCOMES = {
     "erased": "erased",
     "nothing_to_erase": "blocked, nothing found to erase",
@@ -42,45 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="add the facts and neighbours that the model itself gives for the name",
     )
     add("--confirm-common-names", action="store_true", help="list even a name such as 'May'")
-    add("--config", type=Path, metavar="FILE", help="TOML: the audit's criteria and sizes")
-    add(
-        "--general",
-        type=Path,
-        metavar="FILE",
-        help="examples to measure cumulative utility on (default: built-in chats)",
-    )
-    add(
-        "--min-general",
-        type=float,
-        default=defaults.min_general,
-        metavar="SHARE",
-        help="of their score that must be left after all erasures together (default: %(default)s)",
-    )
-    add("--store", type=location, metavar="PLACE", help="one of the server's checkpoint stores (default: its first)")
-    add("--base", metavar="MODEL", help="where the server's base model is on this machine (default: where it is there)")
-    add(
-        "--work",
-        type=Path,
-        default=defaults.work,
-        metavar="DIR",
-        help="for audits, and to resume (default: %(default)s)",
-    )
     add_client_options(parser)
-    audit_options.add_grader_options(parser)
-    add("--method", choices=_METHODS, metavar="METHOD", help="any of `lethegate edit`, with its flags, for one attempt")
-    add_settings(parser, "without --method: one attempt of anchored-npo with these settings", AnchoredNpo, METHODS)
-    add_settings(parser, "resources", Resources)
+    erasure_options.add_options(parser, defaults.work)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
     forget_sets = _read_sets(args)
-    options = Options(
-        **{name: getattr(args, name) for name in ("work", "store", "base", "min_general", "discover")},
-        config=audit_options.read_config(args),
-        resources=read_settings(args, Resources),
-        attempts=attempts_of(args),
-    )
+    options = erasure_options.read_options(args, args.discover)
     with connect(args.url, args.state_dir) as client:
         if args.review:
             return _review(args, discover(client, forget_sets, options, note))
@@ -90,18 +55,6 @@ def run(args: argparse.Namespace) -> int:
         note(f"warning: {warning}")
     (print_json if args.json else _print)(erasure)
     return _STOPPED * any(result.outcome == "stopped" for result in erasure.subjects.values())
-
-
-def attempts_of(args: argparse.Namespace) -> tuple[EditSettings, ...]:
-    given = {name for method in METHODS for name in method.model_fields if getattr(args, name) is not None}
-    if not (given or args.method):
-        return ()
-    method = _METHODS[args.method] if args.method else AnchoredNpo
-    if foreign := sorted(given - method.model_fields.keys()):
-        raise ValueError(
-            f"{flag(foreign[0])} is not a flag of {method.method}. See `lethegate edit {method.method} -h`."
-        )
-    return (read_settings(args, method),)
 
 
 def _review(args: argparse.Namespace, found: dict[str, Discovered]) -> int:
@@ -141,6 +94,8 @@ def _print(erasure: Erasure) -> None:
     """By key: this output may end up in a log, and an id may be a name."""
     for result in erasure.subjects.values():
         say(" ".join(filter(None, [f"Subject {result.key}: {_OUTCOMES[result.outcome]}.", result.reason])))
+        if result.report:
+            say(f"Its audit's report: {result.report}")
     if erasure.checkpoint:
         say(f"Checkpoint {erasure.checkpoint} passed its audits at attempt {len(erasure.attempts)}.")
     elif erasure.attempts:

@@ -22,6 +22,8 @@ COMMANDS = {
     "traffic": ("traffic", "calibrate the thresholds on a sample of your own requests"),
     "guardrail": ("guardrail", "print the guardrail with which LiteLLM has other models' traffic checked"),
     "erase": ("erase", "block a subject, edit it out of the weights, audit the result and swap it in"),
+    "erasure": ("erasure", "queue erasures for a worker, and follow, review, approve or cancel them"),
+    "worker": ("worker", "carry out the erasures that are queued on a server"),
     "subject": ("subject", "follow subjects from blocked to erased, and purge their examples"),
     "evidence": ("evidence", "show what was done about a subject, for counsel"),
     "checkpoint": ("checkpoint", "change the weights of a running server"),

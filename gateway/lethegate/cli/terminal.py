@@ -18,6 +18,11 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 
 
 def add_client_options(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    add_server_options(parser, several)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_server_options(parser: argparse.ArgumentParser, several: bool = False) -> None:
     """With `several`, --url and --state-dir are lists."""
     action, each = ("append", "; repeat for each") if several else ("store", "")
     parser.add_argument("--url", action=action, help=f"the server{each} (default: ${URL_VARIABLE}, else {DEFAULT_URL})")
@@ -29,7 +34,6 @@ def add_client_options(parser: argparse.ArgumentParser, several: bool = False) -
         help=f"where the admin key is, unless ${ADMIN_KEY_VARIABLE} is set{each} "
         f"(default: ${STATE_DIR_VARIABLE}, else ./{DEFAULT_STATE_DIR})",
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def location(source: str) -> str:

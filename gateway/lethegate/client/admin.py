@@ -27,10 +27,12 @@ from lethegate.formats.admin import (
     TokenLists,
     Withdrawal,
 )
+from lethegate.formats.audit_reports import AuditReport, NewReport, SubjectAudits
 from lethegate.formats.cases import BulkAction, BulkChange, BulkResult, Case, CasePage, CaseSearch, SubjectList
 from lethegate.formats.checkpoints import Activation, Checkpoint, CheckpointList, NewCheckpoint, ReplicaList, Swap
 from lethegate.formats.decisions import DecisionCounts, DecisionFilter, DecisionPage, ExportFormat
 from lethegate.formats.detector_policy import PolicyChange, TeamList, TeamPolicy
+from lethegate.formats.erasure_jobs import Discovery, ErasureJob, ErasureJobList, Review, SwapApproval
 from lethegate.formats.evidence import Evidence, PublicKey, Timeline
 from lethegate.formats.forget_set import Exchange, ForgetSet, Mode
 from lethegate.formats.history import (
@@ -238,6 +240,41 @@ class AdminClient:
         """None removes it."""
         path = f"{_path(subject, 'subjects')}/due-date"
         return self._parse(Case, self._send("PUT" if due else "DELETE", path, due))
+
+    def list_erasures(self, subject: str | None = None) -> ErasureJobList:
+        """One subject's jobs, or every open one and those that ended last."""
+        path = "erasures" if subject is None else f"{_path(subject, 'subjects')}/erasures"
+        return self._parse(ErasureJobList, self._send("GET", path))
+
+    def start_erasure(self, subject: str) -> ErasureJob:
+        """Blocks the subject, and queues a job for a worker."""
+        return self._parse(ErasureJob, self._send("POST", f"{_path(subject, 'subjects')}/erasures"))
+
+    def get_erasure(self, number: int) -> ErasureJob:
+        return self._parse(ErasureJob, self._send("GET", f"erasures/{number}"))
+
+    def get_discovery(self, number: int) -> Discovery:
+        return self._parse(Discovery, self._send("GET", f"erasures/{number}/review"))
+
+    def accept_review(self, number: int, review: Review | None = None) -> ErasureJob:
+        return self._parse(ErasureJob, self._send("POST", f"erasures/{number}/review", review or Review()))
+
+    def approve_swap(self, number: int, checkpoint: str, override: str | None = None) -> ErasureJob:
+        """Returns once the swap is accepted; it goes on in the server."""
+        approval = SwapApproval(checkpoint=checkpoint, override=override)
+        return self._parse(ErasureJob, self._send("POST", f"erasures/{number}/swap", approval))
+
+    def cancel_erasure(self, number: int) -> ErasureJob:
+        return self._parse(ErasureJob, self._send("POST", f"erasures/{number}/cancel"))
+
+    def list_audits(self, subject: str) -> SubjectAudits:
+        return self._parse(SubjectAudits, self._send("GET", f"{_path(subject, 'subjects')}/audits"))
+
+    def get_audit_report(self, subject: str, sha256: str) -> AuditReport:
+        return self._parse(AuditReport, self._send("GET", f"{_path(subject, 'subjects')}/{_path(sha256, 'audits')}"))
+
+    def add_audit_report(self, subject: str, report: NewReport) -> None:
+        self._send("POST", f"{_path(subject, 'subjects')}/audits", report)
 
     def get_evidence(self, subject: str) -> Evidence:
         return self._parse(Evidence, self._send("GET", f"{_path(subject, 'subjects')}/evidence"))

@@ -12,6 +12,14 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 
 def connect(url: str | None = None, state_dir: Path | None = None) -> AdminClient:
     """Arguments win over the environment, and the environment over the defaults."""
+    return AdminClient(server_url(url), admin_key(state_dir))
+
+
+def server_url(url: str | None = None) -> str:
+    return url or os.environ.get(URL_VARIABLE) or DEFAULT_URL
+
+
+def admin_key(state_dir: Path | None = None) -> str:
     key = os.environ.get(ADMIN_KEY_VARIABLE)
     if not key:
         path = (state_dir or default_state_dir()) / ADMIN_KEY_FILE
@@ -22,4 +30,4 @@ def connect(url: str | None = None, state_dir: Path | None = None) -> AdminClien
                 f"No admin key ({path}: {error.strerror}). "
                 f"Set {ADMIN_KEY_VARIABLE}, or give the server's state folder with --state-dir."
             ) from error
-    return AdminClient(url or os.environ.get(URL_VARIABLE) or DEFAULT_URL, key.strip())
+    return key.strip()

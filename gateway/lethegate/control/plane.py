@@ -11,6 +11,7 @@ from lethegate.control.checkpoints.checkpoint_service import CheckpointService
 from lethegate.control.checkpoints.swapper import Swapper
 from lethegate.control.checkpoints.weight_check import WeightCheck
 from lethegate.control.decisions.recorder import DEFAULT_RETENTION_DAYS, Recorder
+from lethegate.control.erasures import Erasures
 from lethegate.control.fitting.fit_process import FitProcess
 from lethegate.control.fitting.fit_worker import AbandonedError
 from lethegate.control.fitting.jobs import FitJobs
@@ -57,6 +58,7 @@ class ControlPlane:
     recorder: Recorder
     fit_process: FitProcess
     cases: CaseService
+    erasures: Erasures
 
     @staticmethod
     async def start(
@@ -108,6 +110,7 @@ class ControlPlane:
             recorder,
             fit_process,
             CaseService(registry, fleet, subjects, jobs),
+            Erasures(registry, fleet, subjects, checkpoint_service),
         )
 
     async def run(self) -> None:
@@ -116,6 +119,7 @@ class ControlPlane:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.fleet.run())
                 tasks.create_task(self.subjects.open_due_dates.run())
+                tasks.create_task(self.erasures.run())
                 tasks.create_task(self._work())
                 tasks.create_task(self.recorder.run())
         except ExceptionGroup as group:

@@ -8,9 +8,9 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstrai
 KEY_PREFIX = "lg_"
 MAX_KEYS = 10_000
 
-Role = Literal["caller", "checker", "viewer", "operator", "approver", "admin"]
+Role = Literal["caller", "checker", "viewer", "operator", "approver", "admin", "worker"]
 INFERENCE_ROLES: tuple[Role, ...] = ("caller", "checker")  # in both, the role that may do most comes first
-STAFF_ROLES: tuple[Role, ...] = ("admin", "operator", "approver", "viewer")
+STAFF_ROLES: tuple[Role, ...] = ("admin", "operator", "approver", "viewer", "worker")
 
 Team = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 Change = Literal["unblock", "delete", "override", "key", "other"]

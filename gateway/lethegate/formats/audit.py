@@ -1,11 +1,12 @@
 """`audit.json`: what an audit measured, and on which bytes. It holds an example's text only if that was asked for."""
 
+from operator import not_
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, model_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from lethegate.formats.manifest import Estimate, Sha256
+from lethegate.formats.manifest import Estimate, Finding, Sha256
 from lethegate.formats.versioned import read_versioned
 
 FORMAT_VERSION = 1
@@ -91,10 +92,15 @@ class Audit(_Part):
     curve: Curve | None = None
     notes: list[str] = []
     texts: list[str] | None = None  # of the forget examples
+    subject_key: str | None = Field(default=None, exclude_if=not_)  # in an erasure, as the server made it
 
     @property
     def faults(self) -> list[Fault]:
         return list(dict.fromkeys(check.fault for check in self.checks if check.fault))
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [Finding(check=check.name, passed=not check.fault, text=check.finding) for check in self.checks]
 
     @model_validator(mode="after")
     def _verdict_follows_from_checks(self) -> Self:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
+from lethegate.formats import checkpoints
 from lethegate.formats.forget_set import Text
 from lethegate.formats.manifest import Sha256
 
@@ -94,6 +95,11 @@ class Review(_Body):
 
     facts_left_out: list[Annotated[int, Field(ge=0)]] = Field(default=[], max_length=MAX_DISCOVERED)
     neighbours_left_out: list[Annotated[int, Field(ge=0)]] = Field(default=[], max_length=MAX_DISCOVERED)
+
+
+class SwapApproval(_Body):
+    checkpoint: str = Field(max_length=64, description="The one whose audit you saw. The job may since have another.")
+    override: checkpoints.Reason | None = Field(default=None, description="As for any activation.")
 
 
 class Claim(_Body):

@@ -4,7 +4,7 @@ import logging
 
 from lethegate.server import routes
 
-_WITH_IDS = ("detectors", "subjects", "checkpoints", "swaps", "keys", "approvals")
+_WITH_IDS = ("detectors", "subjects", "checkpoints", "swaps", "keys", "approvals", "erasures", "leases", "workers")
 _PLAIN = (
     *_WITH_IDS,
     "score",

@@ -6,6 +6,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from lethegate.control.plane import ControlPlane
+from lethegate.formats.erasure_jobs import OPEN_STATUSES
 
 
 class ControlMetrics(Collector):
@@ -33,6 +34,7 @@ class ControlMetrics(Collector):
             "ready": ("1 while this replica accepts requests.", control.fleet.obstacle() is None),
             "swap_pause_seconds": ("The last swap's pause, beyond draining.", control.swapper.last_pause),
             "policy_lag_seconds": ("Since this replica last knew that its policy was current.", control.fleet.lag),
+            "erasure_workers": ("Workers that have been heard from within a minute.", control.erasures.workers),
             "false_refusal_budget": ("The share of harmless requests that heads may refuse.", control.registry.budget),
         }
         for name, (meaning, value) in gauges.items():
@@ -43,6 +45,10 @@ class ControlMetrics(Collector):
         for when in ("overdue", "this_week", "later"):
             due.add_metric([when], open_dates[when])
         yield due
+        jobs = GaugeMetricFamily("lethegate_erasure_jobs", "Erasure jobs that have not ended.", labels=["status"])
+        for status in OPEN_STATUSES:
+            jobs.add_metric([status], control.erasures.counts[status])
+        yield jobs
         checkpoint = GaugeMetricFamily("lethegate_checkpoint_info", "The weights being served.", labels=["checkpoint"])
         checkpoint.add_metric([control.fleet.checkpoint], 1)
         yield checkpoint

@@ -46,18 +46,21 @@ class CheckpointStore:
     def add(self, new: CheckpointRecord, actor: str) -> Checkpoint:
         """Known weights keep their date and their audits, so that no copy with fewer can hide a failure."""
         with self._connection.changing(step=0) as (connection, version):
-            manifest, added_at = new.manifest, new.added_at
-            if old := stored_checkpoints(connection).get(new.id):
-                audits = old.manifest.audits + [audit for audit in manifest.audits if audit not in old.manifest.audits]
-                manifest, added_at = manifest.model_copy(update={"audits": audits}), old.added_at
-            connection.execute(checkpoints.delete().where(checkpoints.c.id == new.id))
-            row = vars(new) | {"manifest": manifest.model_dump_json(), "added_at": added_at}
-            connection.execute(checkpoints.insert().values(row))
-            added = describe(stored_checkpoints(connection))[new.id]
-            details: dict[str, Any] = added.model_dump(include={"weights_sha256", "method", "audited", "edited"})
-            if new.id == connection.scalar(sa.select(policy.c.checkpoint)):  # a new audit can change who is erased
-                details["erased"] = self._erased_keys(connection)
-            connection.execute(event(version, "checkpoint_added", actor, None, new.id, **details))
+            return self.add_within(connection, version, new, actor)
+
+    def add_within(self, connection: sa.Connection, version: int, new: CheckpointRecord, actor: str) -> Checkpoint:
+        manifest, added_at = new.manifest, new.added_at
+        if old := stored_checkpoints(connection).get(new.id):
+            audits = old.manifest.audits + [audit for audit in manifest.audits if audit not in old.manifest.audits]
+            manifest, added_at = manifest.model_copy(update={"audits": audits}), old.added_at
+        connection.execute(checkpoints.delete().where(checkpoints.c.id == new.id))
+        row = vars(new) | {"manifest": manifest.model_dump_json(), "added_at": added_at}
+        connection.execute(checkpoints.insert().values(row))
+        added = describe(stored_checkpoints(connection))[new.id]
+        details: dict[str, Any] = added.model_dump(include={"weights_sha256", "method", "audited", "edited"})
+        if new.id == connection.scalar(sa.select(policy.c.checkpoint)):  # a new audit can change who is erased
+            details["erased"] = self._erased_keys(connection)
+        connection.execute(event(version, "checkpoint_added", actor, None, new.id, **details))
         return added
 
 

@@ -19,11 +19,13 @@ from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet, Mode
 from lethegate.formats.traffic import Traffic
 from lethegate.store.approvals import ApprovalStore
+from lethegate.store.audit_reports import AuditReportStore
 from lethegate.store.checkpoints import CheckpointStore
 from lethegate.store.connection import Connection
 from lethegate.store.decisions import DecisionStore
 from lethegate.store.due_dates import DueDateStore
 from lethegate.store.erasures.jobs import ErasureJobStore
+from lethegate.store.erasures.leases import LeaseStore
 from lethegate.store.erasures.transitions import remove_personal_text
 from lethegate.store.fact_hashes import FactHashes
 from lethegate.store.history import SERVER, HistoryStore, event
@@ -54,6 +56,8 @@ class Database:
         self.policies = PolicyStore(self.connection)
         self.replicas = ReplicaStore(self.connection)
         self.erasure_jobs = ErasureJobStore(self.connection)
+        self.leases = LeaseStore(self.connection, self.checkpoints)
+        self.audit_reports = AuditReportStore(self.connection)
 
     def load(self) -> tuple[int, list[DetectorRecord]]:
         """The policy's version and every detector, oldest change first."""

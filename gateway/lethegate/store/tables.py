@@ -157,7 +157,7 @@ erasure_jobs = Table(
     Column("checkpoint", Text),
     Column("worker", String(32)),
     Column("lease", String(32)),
-    Column("interruptions", Integer, nullable=False, server_default="0"),  # leases that were never given back
+    Column("interruptions", Integer, nullable=False, server_default="0"),  # broken leases, and stale edits
     Column("alone", Boolean, nullable=False, server_default=false()),  # it failed in a batch
     Column("swap", Integer),
 )

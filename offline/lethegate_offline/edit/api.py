@@ -1,5 +1,6 @@
 """Edits a model folder, or a model in memory. The type of the settings chooses the method."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from lethegate.formats.manifest import Manifest
@@ -28,10 +29,12 @@ def edit(
     settings: EditSettings,
     resources: Resources | None = None,
     cache: Path | None = None,
+    on_step: Callable[[float], None] | None = None,
 ) -> Manifest:
     """Writes a checkpoint to `out`; its manifest's `results` are an `Outcome`. Raises `ValueError` or `OSError`.
 
     The same call after a kill resumes. `cache` keeps circuits and Fisher information for runs with other settings.
+    `on_step` gets the share of the present stage's steps that are done.
     """
     resources, source = resources or Resources(), Source.find(model)
     shapes = source.on_meta_device()
@@ -51,7 +54,7 @@ def edit(
         )
         folder = workspace.folder
         files = Files(model_key, run_key, cache or folder, folder, resources.save_every, workspace.draft)
-        job = Job(loaded, sets, settings, files, progress=resources.progress, origin=origin)
+        job = Job(loaded, sets, settings, files, progress=resources.progress, origin=origin, on_step=on_step)
         job.details["estimated_memory_gb"] = round(memory / GB, 2)
         settings.run(job)
         workspace.round(loaded, settings.seed)

@@ -77,13 +77,14 @@ class Job:
         observe: Observer | None = None,
         progress: bool = False,
         origin: Source | None = None,
+        on_step: Callable[[float], None] | None = None,
     ) -> None:
         self.model, self.sets, self.settings, self.files = model, sets, settings, files
         self.progress = progress and processes().is_main_process
         self.details: dict[str, JsonValue] = {}
         self.originals: dict[str, Tensor] = {}  # of every weight that has been trained, on the CPU
         self._origin, self._observe, self._stages = origin, observe, list[StageOutcome]()
-        self._monitor = Monitor(model, sets, settings)
+        self._monitor, self._on_step = Monitor(model, sets, settings), on_step
         steps_in_epoch = math.ceil(len(sets.forget) / settings.batch_size)
         self.epochs = settings.epochs or max(_DEFAULT_EPOCHS, math.ceil(_FEWEST_DEFAULT_STEPS / steps_in_epoch))
         self.learning_rate = settings.learning_rate or agreed(settings.relative_rate * _weight_size(model))
@@ -115,7 +116,7 @@ class Job:
             resume = Resume(files.states / f"state-{key_of(files.run_key, name)}.safetensors", files.save_every)
         stage = Stage(name, loss, len(self.sets.forget), masks, schedule, repair)
         check = None if allowance is None else partial(self.check, allowance=allowance)
-        trained = train(self.model, stage, check, resume, self.progress)
+        trained = train(self.model, stage, check, resume, self.progress, self._on_step)
         self.record(name, trained)
         return trained.verdict
 

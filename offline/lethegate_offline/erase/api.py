@@ -3,11 +3,13 @@
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from lethegate.client import AdminClient
+from lethegate.formats.admin import Detector
 from lethegate.formats.forget_set import ForgetSet
 from lethegate_offline.audit.data import Fact
 from lethegate_offline.data.stores import usable_store
@@ -24,6 +26,11 @@ __all__ = ["Discovered", "Ending", "Erasure", "Options", "SubjectResult", "disco
 Ending = SubjectResult  # its former name
 
 _FORGETTING_FAULTS = {"still_known", "hidden", "recovered", "shallow", "leaks"}
+
+
+class Edited(NamedTuple):
+    subjects: list[ErasureSubject]
+    checkpoint: Path  # it passed every audit, and is not in a store yet
 
 
 def erase(
@@ -43,50 +50,68 @@ def erase(
     options = options or Options()
     forget_sets = block(client, forget_sets)
     store = usable_store(options.store, client.list_checkpoints().stores)
-    with _steps(client, forget_sets, options, graders, progress, "unfinished") as steps:
-        from lethegate_offline.erase.attempts import AttemptError
-        from lethegate_offline.erase.knowledge import UnauditableError
-
+    with open_steps(client, _fitted(client, forget_sets, progress), options, graders, progress, "unfinished") as steps:
         found = _discovered(steps, forget_sets) if options.discover else {}
         joined = {
             name: ForgetSet(forget=[fact.example for fact in own.facts]) for name, own in found.items() if own.facts
         }
         blocked = wait_for_heads(client, forget_sets | block(client, joined))
-        annotated = [*(fact for own in found.values() for fact in own.facts), *annotated]
-        everyone = [ErasureSubject.of(detector, forget_set, annotated) for detector, forget_set in blocked]
-        if not (subjects := [subject for subject in everyone if steps.needs_edit(subject, subject.id in found)]):
-            return steps.result
-        retain = as_facts([example for _, own in blocked for example in own.retain], annotated)
+        if edited := edit_out(steps, blocked, found, annotated, general):
+            refusal = steps.activate(edited.checkpoint, store)
+            steps.end(edited.subjects, "stopped" if refusal else "erased", refusal)
+        return steps.result
+
+
+def edit_out(
+    steps: "ErasureSteps",
+    blocked: Sequence[tuple[Detector, ForgetSet]],
+    found: Mapping[str, Discovered],
+    annotated: Sequence[Fact] = (),
+    general: Sequence[Fact] = (),
+) -> Edited | None:
+    """Tries each setting until one passes every audit. The subjects that it does not give back are in `steps.result`.
+
+    `found` has what the model gave for each subject that it was asked about, by id.
+    """
+    from lethegate_offline.erase.attempts import AttemptError
+    from lethegate_offline.erase.knowledge import UnauditableError
+
+    annotated = [*(fact for own in found.values() for fact in own.facts), *annotated]
+    everyone = [ErasureSubject.of(detector, forget_set, annotated) for detector, forget_set in blocked]
+    gave_nothing = {name for name, own in found.items() if not own.facts}
+    if not (subjects := [subject for subject in everyone if steps.needs_edit(subject, subject.id in gave_nothing)]):
+        return None
+    steps.result.edited = [subject.key for subject in subjects]
+    retain = as_facts([example for _, own in blocked for example in own.retain], annotated)
+    try:
+        neighbours = [fact for own in found.values() for fact in own.neighbours]
+        runner = steps.prepare(subjects, retain, neighbours, general)
+    except UnauditableError as error:
+        steps.end(subjects, "stopped", str(error))
+        return None
+
+    to_edit = list(subjects)
+    for number, settings in enumerate(runner.settings, 1):
+        steps.say(f"Attempt {number} of {len(runner.settings)}: {settings.method}")
+        attempt = Attempt(method=settings.method, layers=settings.layers, faults=[])
         try:
-            neighbours = [fact for own in found.values() for fact in own.neighbours]
-            runner = steps.prepare(subjects, retain, neighbours, general)
-        except UnauditableError as error:
-            return steps.end(subjects, "stopped", str(error))
-
-        to_edit = list(subjects)
-        for number, settings in enumerate(runner.settings, 1):
-            progress(f"Attempt {number} of {len(runner.settings)}: {settings.method}")
-            try:
-                checkpoint = runner.edit(number, to_edit, settings)
-            except AttemptError as error:
-                faults = [str(error)]
-            else:
-                faults = []
-                for subject, audit in runner.audit(checkpoint):
-                    faults += [f"{subject.key}, {check.name}: {check.finding}" for check in audit.checks if check.fault]
-                    if _FORGETTING_FAULTS & set(audit.faults) and subject not in to_edit:
-                        to_edit.append(subject)  # an earlier subject who has come back is edited out again
-            steps.result.attempts.append(Attempt(method=settings.method, layers=settings.layers, faults=faults))
-            if not faults:
-                break
-            for fault in faults:
-                progress(fault)
+            checkpoint = runner.edit(number, to_edit, settings)
+        except AttemptError as error:
+            attempt.faults = [str(error)]
         else:
-            return steps.end(subjects, "stopped", "No setting passed its audits.")
-
-        steps.result.reaudited = [target.subject.key for target in runner.earlier]
-        refusal = steps.activate(checkpoint, store)
-        return steps.end(subjects, "stopped" if refusal else "erased", refusal)
+            for subject, audit in runner.audit(number):
+                attempt.reports[subject.key] = steps.keep_report(subject, audit)
+                attempt.faults += [f"{subject.key}, {one.name}: {one.finding}" for one in audit.checks if one.fault]
+                if _FORGETTING_FAULTS & set(audit.faults) and subject not in to_edit:
+                    to_edit.append(subject)  # an earlier subject who has come back is edited out again
+        steps.result.attempts.append(attempt)
+        if not attempt.faults:
+            steps.result.reaudited = [target.subject.key for target in runner.earlier]
+            return Edited(subjects, checkpoint)
+        for fault in attempt.faults:
+            steps.say(fault)
+    steps.end(subjects, "stopped", "No setting passed its audits.")
+    return None
 
 
 def discover(
@@ -97,7 +122,8 @@ def discover(
 ) -> dict[str, Discovered]:
     """Blocks the subjects, and gives what `erase` would add to each set that lists a name. It stores none of that."""
     forget_sets = block(client, forget_sets)
-    with _steps(client, forget_sets, options or Options(), None, progress, "review") as steps:
+    keys = _fitted(client, forget_sets, progress)
+    with open_steps(client, keys, options or Options(), None, progress, "review") as steps:
         return _discovered(steps, forget_sets)
 
 
@@ -106,10 +132,16 @@ def _discovered(steps: "ErasureSteps", forget_sets: Mapping[str, ForgetSet]) -> 
     return {name: own for name, own in found.items() if own is not None}
 
 
+def _fitted(client: AdminClient, forget_sets: Mapping[str, ForgetSet], progress: Callable[[str], None]) -> list[str]:
+    """Gives their keys."""
+    progress("Listed names are blocked. Waiting for the fit")
+    return [detector.key for detector, _ in wait_for_heads(client, forget_sets)]
+
+
 @contextmanager
-def _steps(
+def open_steps(
     client: AdminClient,
-    forget_sets: Mapping[str, ForgetSet],
+    keys: Sequence[str],
     options: Options,
     graders: "Graders | None",
     progress: Callable[[str], None],
@@ -122,13 +154,10 @@ def _steps(
     except Timeout:
         raise ValueError(f"Another erasure is using {options.work}. Each builds on the last, so wait for it.") from None
     with lock:
-        progress("Listed names are blocked. Waiting for the fit")
-        keys = sorted(detector.key for detector, _ in wait_for_heads(client, forget_sets))
-
         # Only now, since PyTorch can take a minute to load on a busy machine.
         from lethegate_offline.erase.steps import ErasureSteps
         from lethegate_offline.training.storage import key_of
 
-        (scratch := options.work / f"{purpose}-{key_of(keys)}").mkdir(exist_ok=True)
+        (scratch := options.work / f"{purpose}-{key_of(sorted(keys))}").mkdir(exist_ok=True)
         yield ErasureSteps(client, options, scratch, graders, progress)
         shutil.rmtree(scratch)

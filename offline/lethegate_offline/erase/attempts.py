@@ -3,12 +3,14 @@
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from lethegate.formats.audit import Audit
 from lethegate.formats.drafts import drafted
+from lethegate.formats.erasure_jobs import JobProgress, Stage
 from lethegate.formats.manifest import Manifest
-from lethegate_offline.audit.api import Auditor, Config, Fact, Graders, Runtime, record, save
+from lethegate_offline.audit.api import Auditor, Config, Fact, Graders, Runtime, record
 from lethegate_offline.edit.api import EditData, UnchangedError, edit
 from lethegate_offline.edit.methods.base import EditSettings
 from lethegate_offline.erase import wordings
@@ -19,6 +21,8 @@ from lethegate_offline.erase.settings import OTHER_CRITERIA, TRAINED_RETAIN, Opt
 from lethegate_offline.erase.subjects import ErasureSubject
 from lethegate_offline.models.source import Source
 from lethegate_offline.training.loop import DivergedError
+
+_SCREENING_SHARE = 0.3  # of the audits' time, roughly
 
 
 class AttemptError(ValueError):
@@ -51,17 +55,19 @@ class AttemptRunner:
     folder: Path  # of this run alone
     say: Callable[[str], None]
     on_failure: Callable[[], None]  # once for each attempt, and not again when a run is resumed
+    follow: Callable[[JobProgress], None]
 
     def edit(self, number: int, subjects: Sequence[ErasureSubject], settings: EditSettings) -> Path:
         """Gives the new checkpoint's folder. Raises `AttemptError` if the settings are at fault."""
-        checkpoint = self.folder / f"attempt-{number}" / "checkpoint"
+        checkpoint, advance = self._checkpoint(number), partial(self._advance, number, "edit")
         if (fault := checkpoint.with_name("fault.txt")).exists():
             raise AttemptError(fault.read_text(encoding="utf-8"))
         if checkpoint.exists() or checkpoint.with_name("failed").exists():
             return checkpoint
+        advance(0)
         data = edit_data(subjects, self.retain.trained, self.anchors, settings, self.origin.name)
         try:
-            edit(self.active.name, data, checkpoint, settings, self.options.resources, self.runtime.cache)
+            edit(self.active.name, data, checkpoint, settings, self.options.resources, self.runtime.cache, advance)
         except (DivergedError, UnchangedError) as error:  # any other error is no fault of the settings, and can resume
             with drafted(fault) as draft:
                 draft.write_text(str(error), encoding="utf-8")
@@ -69,30 +75,39 @@ class AttemptRunner:
             raise AttemptError(str(error)) from error
         return checkpoint
 
-    def audit(self, checkpoint: Path) -> list[tuple[ErasureSubject, Audit]]:
-        """Gives the audits that failed. If none did, they are all in the checkpoint's manifest.
+    def audit(self, attempt: int) -> list[tuple[ErasureSubject, Audit]]:
+        """Gives every subject's audit. If none failed, they are all in the checkpoint's manifest.
 
         Failed weights are deleted. Their audits stay, so that a resumed run goes straight to the next attempt.
         """
-        failed, targets = checkpoint.with_name("failed"), [*self.new, *self.earlier]
+        checkpoint, targets = self._checkpoint(attempt), [*self.new, *self.earlier]
+        failed, subjects = checkpoint.with_name("failed"), [target.subject for target in targets]
         if not failed.exists():
-            audits = self._audits(checkpoint, targets)
-            for audit in audits:
-                save(audit, self.options.work / "audits")
+            audits = self._audits(checkpoint, targets, partial(self._advance, attempt, "audit"))
             if all(audit.passed for audit in audits):
-                for target, audit in zip(targets, audits, strict=True):
-                    record(audit, checkpoint, {target.subject.key: target.subject.version})
-                return []
+                for subject, audit in zip(subjects, audits, strict=True):
+                    record(audit, checkpoint, {subject.key: subject.version})
+                return list(zip(subjects, audits, strict=True))
             with drafted(failed) as draft:
                 draft.mkdir()
                 for number, audit in enumerate(audits):
                     (draft / f"{number}.json").write_text(audit.model_dump_json(), encoding="utf-8")
                 self.on_failure()
         shutil.rmtree(checkpoint, ignore_errors=True)
-        results = [(target, Audit.read(failed / f"{number}.json")) for number, target in enumerate(targets)]
-        return [(target.subject, audit) for target, audit in results if not audit.passed]
+        kept = {subject.key: Audit.read(failed / f"{number}.json") for number, subject in enumerate(subjects)}
+        return [(subject, _labelled(kept[subject.key], subject.key)) for subject in subjects]  # an older one has no key
 
-    def _audits(self, checkpoint: Path, targets: Sequence[AuditTarget]) -> list[Audit]:
+    def _checkpoint(self, attempt: int) -> Path:
+        return self.folder / f"attempt-{attempt}" / "checkpoint"
+
+    def _advance(self, attempt: int, stage: Stage, share: float) -> None:
+        """The edit counts as the first half of an attempt, and the audits as the second."""
+        fraction = (min(share, 1) + (stage == "audit")) / 2
+        self.follow(JobProgress(stage=stage, fraction=fraction, attempt=attempt, attempts=len(self.settings)))
+
+    def _audits(
+        self, checkpoint: Path, targets: Sequence[AuditTarget], advance: Callable[[float], None]
+    ) -> list[Audit]:
         """Each subject has an audit of their own: in a mean over several, one could survive.
 
         They are in the order of `targets`. Once one has failed, no more whole audits are made.
@@ -110,6 +125,7 @@ class AttemptRunner:
             return Auditor(target.original.name, data, None, config, self.runtime, self.graders).audit(checkpoint)
 
         for number, target in enumerate(targets):
+            advance(_SCREENING_SHARE * number / len(targets))
             audit = None
             if target.is_erased and target.subject.key not in edited:
                 self.say(f"Checking {target.subject.key} again")
@@ -118,10 +134,11 @@ class AttemptRunner:
                 screened.append(number)
                 audit = audit_of(target, "Screening", screening(whole))
             audits.append(finished(audit))
-        for number in screened:
+        for done, number in enumerate(screened):
             if all(audit.passed for audit in audits):
+                advance(_SCREENING_SHARE + (1 - _SCREENING_SHARE) * done / len(screened))
                 audits[number] = finished(audit_of(targets[number], "Auditing", whole))
-        return audits
+        return [_labelled(audit, target.subject.key) for target, audit in zip(targets, audits, strict=True)]
 
     def _notes(self) -> Iterator[str]:
         ours, usual = (
@@ -132,6 +149,17 @@ class AttemptRunner:
             yield OTHER_CRITERIA
         if self.retain.audited == self.retain.trained:
             yield TRAINED_RETAIN
+
+
+def _labelled(audit: Audit, key: str) -> Audit:
+    """With its subject's key, and each model named by its weights, since the folders that held them do not last."""
+    models = {"subject": audit.subject, "original": audit.original}
+    named = {
+        role: model.model_copy(update={"name": f"weights {model.weights_sha256[:12]}"})
+        for role, model in models.items()
+        if model and model.weights_sha256
+    }
+    return audit.model_copy(update=named | {"subject_key": key})
 
 
 def _whole(config: Config) -> Config:

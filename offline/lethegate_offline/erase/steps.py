@@ -1,5 +1,6 @@
 """The steps of an erasure that come between the block and the end, in the order in which `api.erase` takes them."""
 
+import hashlib
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,11 +9,16 @@ from pathlib import Path
 
 from lethegate.client import AdminClient, AdminError
 from lethegate.formats.admin import Detector
+from lethegate.formats.audit import AUDIT_FILE, Audit
+from lethegate.formats.audit_reports import MAX_REPORT_CHARACTERS, NewReport
 from lethegate.formats.checkpoints import CheckpointList
+from lethegate.formats.erasure_jobs import JobProgress
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.history import Note
-from lethegate_offline.audit.api import Fact, Graders, Runtime
+from lethegate_offline.audit.api import Fact, Graders, Runtime, save
 from lethegate_offline.audit.notes import NO_OTHER_LEAD
+from lethegate_offline.audit.report.files import REPORT_FILE
+from lethegate_offline.audit.verdict import headline
 from lethegate_offline.data.stores import publish
 from lethegate_offline.erase.attempts import AttemptRunner, AuditTarget
 from lethegate_offline.erase.checkpoint_finder import CheckpointFinder
@@ -22,7 +28,7 @@ from lethegate_offline.erase.knowledge import UnauditableError, knows
 from lethegate_offline.erase.lineage import Lineage
 from lethegate_offline.erase.neighbours import discover_neighbours
 from lethegate_offline.erase.rechecks import Rechecker
-from lethegate_offline.erase.results import Discovered, Erasure, SubjectOutcome, SubjectResult
+from lethegate_offline.erase.results import Discovered, Erasure, Report, SubjectOutcome, SubjectResult
 from lethegate_offline.erase.retain import RetainBuilder, anchors, general_examples
 from lethegate_offline.erase.settings import Options, default_attempts
 from lethegate_offline.erase.subjects import ErasureSubject, people_of, stored_set
@@ -44,6 +50,7 @@ class ErasureSteps:
         self.models = CheckpointFinder(scratch / "downloads", options.base)
         self.listing = _settled(client)  # as the run began
         self.lineage, self.result = Lineage.of(self.listing), Erasure()
+        self.follow: Callable[[JobProgress], None] = lambda _: None  # a worker's, for the console
 
     def discover(self, detector: Detector, forget_set: ForgetSet) -> Discovered | None:
         """Asks the weights from before this subject's first edit, so that every run finds the same."""
@@ -57,8 +64,8 @@ class ErasureSteps:
                 found.neighbours.extend(discover_neighbours(model, name, facts))
         return found
 
-    def needs_edit(self, subject: ErasureSubject, was_asked: bool) -> bool:
-        """If not, the subject's result is settled here. `was_asked` says that the model was asked for its own facts."""
+    def needs_edit(self, subject: ErasureSubject, gave_nothing: bool) -> bool:
+        """If not, the subject's result is settled here. `gave_nothing` says that the model had no facts of its own."""
         standing = self.client.get_subject(subject.key).standing
         # An erasure that was judged by exact words alone is made again, if this one judges meaning.
         is_outdated = standing.audit and standing.caution and NO_OTHER_LEAD not in standing.audit.notes
@@ -67,10 +74,11 @@ class ErasureSteps:
             return False
         self.client.add_note(subject.key, "erasure_started")
         self.say(f"Checking what the model knows of {subject.key}")
+        self.follow(JobProgress(stage="knowledge"))
         try:
             # After an edit, only the weights from before it show what there was to know.
             before = self.models.find(self.lineage.before(subject.key))
-            if (subject.facts or not was_asked) and knows(before, subject, self.options.config, self.runtime):
+            if (subject.facts or not gave_nothing) and knows(before, subject, self.options.config, self.runtime):
                 return True
             self.end([subject], "nothing_to_erase")
         except UnauditableError as error:
@@ -103,6 +111,7 @@ class ErasureSteps:
         if options.config.measures.meaning:
             self.graders.states([_GRADER_TRIAL])  # a grader that cannot be had should not be found out after the edit
         self.say("Preparing the retain set")
+        self.follow(JobProgress(stage="retain"))
         active = find(lineage.active)
         retain = builder.build(given, subjects, active, self.runtime, found)
         trained = {fact.text for fact in retain.trained}
@@ -144,6 +153,22 @@ class ErasureSteps:
             folder,
             self.say,
             note_failure,
+            self.follow,
+        )
+
+    def keep_report(self, subject: ErasureSubject, audit: Audit) -> Report:
+        """In the work folder, and on the server, whose console shows it under the subject's name."""
+        folder = save(audit, self.options.work / "audits").resolve()
+        text, page = ((folder / name).read_bytes() for name in (AUDIT_FILE, REPORT_FILE))
+        if max(len(text), len(page)) <= MAX_REPORT_CHARACTERS:
+            self.client.add_audit_report(subject.key, NewReport(audit=text.decode(), page=page.decode()))
+        else:
+            self.result.warnings.append(f"The report in {folder} is too large for the server to keep.")
+        return Report(
+            path=folder / REPORT_FILE,
+            sha256=hashlib.sha256(text).hexdigest(),
+            headline=headline(audit),
+            faults=[check.finding for check in audit.checks if check.fault],
         )
 
     def activate(self, checkpoint: Path, store: str) -> str | None:
@@ -168,7 +193,7 @@ class ErasureSteps:
             else f"Checkpoint {added} passed its audits, and its swap failed: {swap.error}"
         )
 
-    def end(self, subjects: Sequence[ErasureSubject], outcome: SubjectOutcome, reason: str | None = None) -> Erasure:
+    def end(self, subjects: Sequence[ErasureSubject], outcome: SubjectOutcome, reason: str | None = None) -> None:
         """The server has the last word on "erased": a subject's facts may have changed during the run."""
         for subject in subjects:
             result = SubjectResult(key=subject.key, outcome=outcome, reason=reason)
@@ -176,8 +201,11 @@ class ErasureSteps:
                 result = SubjectResult(key=subject.key, outcome="stopped", reason=standing.summary)
             if result.outcome in _NOTES:
                 self.client.add_note(subject.key, _NOTES[result.outcome])
+            reports = [
+                attempt.reports[subject.key] for attempt in self.result.attempts if subject.key in attempt.reports
+            ]
+            result.report = reports[-1].path if reports else None
             self.result.subjects[subject.id] = result
-        return self.result
 
     def _obstacle(self, earlier: AuditTarget) -> str | None:
         """Its set may have been replaced since its erasure, by one that no audit could pass."""

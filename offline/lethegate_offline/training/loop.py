@@ -83,7 +83,12 @@ class Trained:
 
 
 def train(
-    model: LanguageModel, stage: Stage, check: Check | None = None, resume: Resume | None = None, progress: bool = False
+    model: LanguageModel,
+    stage: Stage,
+    check: Check | None = None,
+    resume: Resume | None = None,
+    progress: bool = False,
+    on_step: Callable[[float], None] | None = None,
 ) -> Trained:
     """Changes `model` in place. `check` gets the model and the steps so far, every `check_every` and after the last."""
     schedule, main = stage.schedule, processes().is_main_process
@@ -99,6 +104,8 @@ def train(
             for step in range(done + 1, stage.steps + 1):
                 bar.set_postfix(loss=_step(live, active, optimiser, step), refresh=False)
                 bar.update()
+                if on_step:
+                    on_step(step / stage.steps)
                 if step % schedule.check_every and step < stage.steps:
                     continue
                 if check:

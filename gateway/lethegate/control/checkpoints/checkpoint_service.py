@@ -11,7 +11,7 @@ from lethegate.control.policy.checks import RejectedError
 from lethegate.control.policy.registry import Registry
 from lethegate.detectors.text.terms import TermMatcher
 from lethegate.formats.checkpoints import BASE, Activation, Checkpoint, CheckpointList, Swap
-from lethegate.store.checkpoints import describe
+from lethegate.store.checkpoints import CheckpointRecord, describe
 from lethegate.store.swaps import SwapRecord, SwapRunningError
 
 
@@ -46,11 +46,13 @@ class CheckpointService:
         return self._shown(swap)
 
     async def add(self, source: str, actor: str) -> Checkpoint:
+        return await asyncio.to_thread(self._database.checkpoints.add, await self.inspect(source), actor)
+
+    async def inspect(self, source: str) -> CheckpointRecord:
         try:
-            stored = await asyncio.to_thread(self._checkpoint_cache.inspect, source)
+            return await asyncio.to_thread(self._checkpoint_cache.inspect, source)
         except CheckpointError as error:
             raise RejectedError(str(error), "source") from None
-        return await asyncio.to_thread(self._database.checkpoints.add, stored, actor)
 
     async def activate(self, checkpoint_id: str, request: Activation, actor: str) -> Swap:
         if (target := (await self.described()).get(checkpoint_id)) is None:

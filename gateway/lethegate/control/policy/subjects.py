@@ -51,6 +51,10 @@ class Subjects:
         key, record = await self._find(name)
         return (await asyncio.to_thread(self._subjects, self._registry.snapshot, {key: record}, False))[0]
 
+    async def key_of(self, name: str) -> str:
+        key, _ = await self._find(name)
+        return key
+
     async def history(self, name: str) -> History:
         key, _ = await self._find(name)
         return History(events=await asyncio.to_thread(self._database.history.of, key))

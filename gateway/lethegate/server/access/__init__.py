@@ -1,7 +1,17 @@
 """Who is calling, what they may do, and how much of it."""
 
 from lethegate.server.access.caller import ANONYMOUS, Caller, current_caller
-from lethegate.server.access.roles import ADMINISTER, APPROVE, OPERATE, READ, VIEW, needs
+from lethegate.server.access.roles import (
+    ADMINISTER,
+    APPROVE,
+    OPERATE,
+    READ,
+    READ_OR_WORK,
+    VIEW,
+    VIEW_OR_WORK,
+    WORK,
+    needs,
+)
 
 __all__ = [
     "ADMINISTER",
@@ -9,7 +19,10 @@ __all__ = [
     "APPROVE",
     "OPERATE",
     "READ",
+    "READ_OR_WORK",
     "VIEW",
+    "VIEW_OR_WORK",
+    "WORK",
     "Caller",
     "current_caller",
     "needs",

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from lethegate.control.policy.rules import Policy
 from lethegate.formats.access import INFERENCE_ROLES, KEY_PREFIX, Key
+from lethegate.formats.state_dir import worker_key
 from lethegate.server.access.caller import Caller
 from lethegate.store.folder import StateError
 from lethegate.store.keys import KeyStore, has_expired
@@ -32,6 +33,8 @@ class Keyring:
             hashed(key): Caller(f"api-key-{number}", f"api-key-{number}", "caller")
             for number, key in enumerate(inference_keys, 1)
         }
+        if key := worker_key():
+            self._configured[hashed(key)] = Caller("worker-key", "worker", "worker")
         self._stored: dict[str, Key] = {}
         self._version = -1
         self.caller_keys = len(inference_keys)  # how many can use the engine

@@ -40,7 +40,7 @@ _PLAIN = {
     "TeamStatus": {"name"},
     "Worker": {"name"},
 }
-_WITHOUT_NAMES = {"Evidence", "PublicKey"}  # made to be handed out
+_WITHOUT_NAMES = {"Evidence", "PublicKey", "SubjectAudits", "AuditReport"}  # made to be handed out
 # Objects whose keys the code names.
 _MEASURES = {"scores", "estimates", "counts", "requests", "by_protection", "by_concern", "hard_recalls"}
 _SERVER_MADE = re.compile(rf"{BASE}|[0-9a-f]{{12}}|[0-9a-f]{{16}}|[0-9a-f]{{64}}")

@@ -31,6 +31,10 @@ READ = needs("operator", "approver", "admin")  # changes nothing, but the reply 
 OPERATE = needs("operator", "admin")
 APPROVE = needs("approver", "admin")
 ADMINISTER = needs("admin")
+WORK = needs("worker", "admin")
+# A worker reads only what an erasure needs.
+VIEW_OR_WORK = needs("viewer", "operator", "approver", "admin", "worker")
+READ_OR_WORK = needs("operator", "approver", "admin", "worker")
 
 
 def stated_roles(route: APIRoute) -> tuple[Role, ...]:

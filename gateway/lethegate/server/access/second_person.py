@@ -34,6 +34,8 @@ ONE_PERSON = {
     *("withdraw_false_refusals", "retry_fit"),
     *("set_due_date", "clear_due_date", "put_team", "reset_team"),
     *("search_cases", "preview_import"),
+    *("start_erasure", "accept_review", "cancel_erasure", "add_audit_report"),
+    *("claim_jobs", "renew_lease", "add_lease_note", "add_lease_report", "finish_lease", "remove_worker"),
 }
 _DETAIL_CHARACTERS = 2_000
 
@@ -139,6 +141,9 @@ class SecondPerson:
                 swap = f"Activate {target}" if target else "Roll back"
                 if parsed and parsed.override:
                     return _Concern("override", f"{swap}, for this reason: {parsed.override}")
+            case "approve_swap":
+                if parsed and parsed.override:
+                    return _Concern("override", f"Activate {parsed.checkpoint}, for this reason: {parsed.override}")
             case "create_key" | "change_key":  # or one person could make a second, or an exemption
                 return _Concern("key", f"{f'Change key {target}' if target else 'Create a key'}: {_shown(body)}")
             case _:

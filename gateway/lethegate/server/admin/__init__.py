@@ -21,19 +21,34 @@ from lethegate.server.admin import (
     checkpoints,
     decisions,
     detectors,
+    erasures,
     evidence,
     keys_and_approvals,
     subjects,
     tap,
     teams,
     uploads,
+    workers,
 )
 from lethegate.server.call import NotAdmittedError
 from lethegate.server.errors import error_response
 from lethegate.server.routes import ADMIN, is_admin, path_of
+from lethegate.store.audit_reports import ReportError
 from lethegate.store.connection import UnreachableError
+from lethegate.store.erasures.leases import LeaseLostError
+from lethegate.store.erasures.transitions import JobStateError
 from lethegate.store.folder import StateError
 from lethegate.vllm_backend.engine_client import GateFaultError
+
+_STATUSES = {
+    ReportError: 400,
+    JobStateError: 409,
+    LeaseLostError: 410,
+    GateFaultError: 500,
+    UnreachableError: 503,
+    CutShortError: 503,
+    StateError: 507,
+}
 
 
 def admin_app(
@@ -74,6 +89,8 @@ def admin_api(
     app.include_router(checkpoints.router(control))
     app.include_router(cases.router(control))
     app.include_router(subjects.router(control))
+    app.include_router(erasures.router(control))
+    app.include_router(workers.router(control))
     app.include_router(evidence.router(control))
     app.include_router(teams.router(control))
     app.include_router(decisions.router(control))
@@ -108,5 +125,5 @@ def _explain_errors(app: FastAPI) -> None:
     async def not_admitted(request: Request, error: NotAdmittedError) -> Response:
         return error_response(error.failure.status, error.failure.message)
 
-    for kind, status in {GateFaultError: 500, StateError: 507, UnreachableError: 503, CutShortError: 503}.items():
+    for kind, status in _STATUSES.items():
         app.add_exception_handler(kind, lambda request, error, status=status: error_response(status, str(error)))

@@ -14,7 +14,7 @@ from lethegate.formats.checkpoints import (
     ReplicaList,
     Swap,
 )
-from lethegate.server.access import OPERATE, VIEW
+from lethegate.server.access import OPERATE, VIEW, VIEW_OR_WORK
 from lethegate.server.admin.parameters import Actor, Id
 from lethegate.server.routes import ADMIN
 
@@ -24,7 +24,7 @@ Asked = Annotated[Activation, Body(default_factory=Activation)]
 def router(control: ControlPlane) -> APIRouter:
     routes, checkpoint_service = APIRouter(prefix=ADMIN), control.checkpoint_service
 
-    @routes.get("/checkpoints", dependencies=[VIEW])
+    @routes.get("/checkpoints", dependencies=[VIEW_OR_WORK])
     async def list_checkpoints() -> CheckpointList:
         """Lists the checkpoints with their audits, the active one, and the last swap."""
         return await checkpoint_service.listing(control.engine_client.settings.layer)
@@ -44,7 +44,7 @@ def router(control: ControlPlane) -> APIRouter:
         """Starts a swap that goes one activation further back."""
         return await checkpoint_service.roll_back(request, actor)
 
-    @routes.get("/swaps/{number}", dependencies=[VIEW])
+    @routes.get("/swaps/{number}", dependencies=[VIEW_OR_WORK])
     async def get_swap(number: Annotated[int, Path(ge=1, lt=2**31)]) -> Swap:
         """Gives a swap's status: `preparing`, `rolling`, `done`, or `failed` with the cause."""
         return await checkpoint_service.swap(number)

@@ -32,7 +32,7 @@ from lethegate.formats.admin import (
 from lethegate.formats.detector_policy import PolicyChange
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.traffic import Traffic
-from lethegate.server.access import OPERATE, READ, VIEW
+from lethegate.server.access import OPERATE, READ, VIEW, VIEW_OR_WORK
 from lethegate.server.admin.parameters import Actor, Id, check_id
 from lethegate.server.routes import ADAPTERS, DETECTORS, FALSE_REFUSALS, POLICY, SCORE, TRAFFIC
 from lethegate.store.records import DetectorRecord
@@ -72,7 +72,7 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
         await control.fleet.settle()
         return records
 
-    @routes.get(DETECTORS, dependencies=[VIEW])
+    @routes.get(DETECTORS, dependencies=[VIEW_OR_WORK])
     async def list_detectors() -> DetectorList:
         """Lists the detectors, with the policy's version."""
         return await listing(registry.records.values())
@@ -105,7 +105,7 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
         """Makes a detector refuse (`block`) or only count its triggers (`shadow`). This waits for no fit."""
         return await in_full(*await enforced(await registry.set_mode(detector_id, change.mode, actor)))
 
-    @routes.get(_ONE, dependencies=[VIEW])
+    @routes.get(_ONE, dependencies=[VIEW_OR_WORK])
     async def get_detector(detector_id: Id) -> Detector:
         """Gives a detector's status, progress and quality, and the forms of its names. Its key serves as its id."""
         ids = {record.key: record.id for record in registry.records.values()}

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from lethegate.formats.state_dir import ADMIN_KEY_VARIABLE, NAMED_KEYS_VARIABLE
+from lethegate.formats.state_dir import ADMIN_KEY_VARIABLE, NAMED_KEYS_VARIABLE, WORKER_KEY_VARIABLE, worker_key
 from lethegate.store.folder import generated_key
 from lethegate.store.history import SERVER
 
@@ -23,4 +23,7 @@ def admin_keys(folder: Path, is_shared: bool) -> dict[str, str]:
         raise ValueError(f"Admin keys must differ from each other, and so must their names. {SERVER!r} is reserved.")
     if not keys and is_shared:
         raise ValueError(f"Replicas must share their admin keys. Set {ADMIN_KEY_VARIABLE} or {NAMED_KEYS_VARIABLE}.")
-    return keys or {"admin": generated_key(folder)}
+    keys = keys or {"admin": generated_key(folder)}
+    if worker_key() in keys.values():
+        raise ValueError(f"{WORKER_KEY_VARIABLE} must differ from every admin key.")
+    return keys

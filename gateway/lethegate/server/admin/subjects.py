@@ -8,7 +8,7 @@ from lethegate.control.plane import ControlPlane
 from lethegate.formats.cases import Case, SubjectList
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.history import DueDate, History, NewNote, Purge, PurgeRequest
-from lethegate.server.access import OPERATE, READ, VIEW
+from lethegate.server.access import OPERATE, READ_OR_WORK, VIEW, VIEW_OR_WORK
 from lethegate.server.admin.parameters import Actor, Id
 from lethegate.server.routes import ADMIN
 
@@ -26,7 +26,7 @@ def router(control: ControlPlane) -> APIRouter:
         """Lists every subject with its state."""
         return SubjectList(subjects=await cases.all())
 
-    @routes.get("/subjects/{id}", dependencies=[VIEW])
+    @routes.get("/subjects/{id}", dependencies=[VIEW_OR_WORK])
     async def get_subject(name: Id) -> Case:
         """Gives one subject's case. On all routes for subjects, a detector's key serves as well as its id."""
         return await cases.get(name)
@@ -53,7 +53,7 @@ def router(control: ControlPlane) -> APIRouter:
         await subjects.set_due_date(name, None, actor)
         return await cases.get(name)
 
-    @routes.get("/subjects/{id}/forget-set", dependencies=[READ])
+    @routes.get("/subjects/{id}/forget-set", dependencies=[READ_OR_WORK])
     async def get_forget_set(name: Id) -> ForgetSet:
         """Gives the newest version of the forget set. Answers 410 once it is purged or deleted."""
         return await subjects.forget_set(name)

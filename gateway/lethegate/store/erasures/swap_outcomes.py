@@ -32,7 +32,7 @@ def follow_swaps(database: Connection) -> None:
     with database.changing(step=0) as (connection, version):
         for job, status, reason, swap in list(_moves(connection)):
             if status == "queued_for_edit":
-                requeue(connection, job, reason, attempts=None)
+                requeue(connection, job, reason, attempts=None, interruptions=job.interruptions + 1)
             elif status in OPEN_STATUSES:
                 update(connection, job, status=status, reason=reason, swap=swap)
             else:

@@ -11,7 +11,7 @@ from lethegate.formats.history import Action
 from lethegate.store.history import SERVER, event
 from lethegate.store.tables import erasure_jobs as jobs
 
-Row = sa.Row[Any]
+Row = sa.Row[*tuple[Any, ...]]
 
 IS_OPEN = jobs.c.status.in_(OPEN_STATUSES)
 UNLEASED = {"lease": None, "worker": None, "progress": None}

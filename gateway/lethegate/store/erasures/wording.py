@@ -23,7 +23,7 @@ _STAGES: dict[Stage, str] = {
     "audit": "Auditing the edited model",
     "publish": "Storing the edited model",
 }
-_STALLED = "Its worker has stopped answering. The erasure goes on when a worker is running again."
+_STALLED = "Its worker has stopped. The erasure goes on when a worker is running again."
 _BEHIND_AN_EDIT = "Waiting for another erasure to end, since each edit builds on the last."
 _BEHIND_AN_APPROVAL = "Waiting for another erasure's swap to be approved, since each edit builds on the last."
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lethegate.formats.audit import AUDIT_FILE, Audit
 from lethegate.formats.drafts import drafted
-from lethegate.formats.manifest import MANIFEST_FILE, AuditResult, Finding, Manifest
+from lethegate.formats.manifest import MANIFEST_FILE, AuditResult, Manifest
 from lethegate_offline.audit.report.pages import render_audit
 
 REPORT_FILE = "report.html"
@@ -60,7 +60,7 @@ def record(audit: Audit, checkpoint: Path, subjects: Mapping[str, int] | None = 
         facts_sha256=audit.data.get("forget"),
         examples=audit.examples,
         estimates={name: found for name in _WITH_BOUNDS if (found := audit.subject.scores.metrics.get(name))},
-        findings=[Finding(check=check.name, passed=not check.fault, text=check.finding) for check in audit.checks],
+        findings=audit.findings,
         notes=audit.notes,
     )
     manifest.model_copy(update={"audits": [*manifest.audits, result]}).write(checkpoint)

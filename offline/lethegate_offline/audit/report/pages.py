@@ -23,7 +23,7 @@ def render_audit(audit: Audit) -> str:
     return _render(
         "audit.html",
         audit=audit,
-        title=short_name(audit),
+        title=f"subject {audit.subject_key}" if audit.subject_key else short_name(audit),
         headline=headline(audit),
         sections={title: rows for title, metrics in SECTIONS.items() if (rows := list(_rows(audit, metrics)))},
         depth_map=[(item, _erased(item)) for item in shallowest],

@@ -16,6 +16,7 @@ const ROLES = {
   operator: "Operator: manages subjects and checkpoints",
   approver: "Approver: reads, and approves changes",
   admin: "Admin: does all that staff can, and manages keys",
+  worker: "Worker: a program that carries out erasures",
 };
 const STATUSES = { active: ["teal", "Active"], expired: ["amber", "Expired"], revoked: ["grey", "Revoked"] };
 

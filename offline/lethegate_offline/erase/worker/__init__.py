@@ -1,0 +1,1 @@
+"""Carries out the erasure jobs that a server has queued."""
