@@ -10,7 +10,8 @@ from lethegate.server.errors import error_response
 _STATIC = Path(__file__).parent / "static"
 # Named here, as the host's own table may call a module plain text, which a browser will not run.
 _ASSET_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_FILES = {"": (_STATIC / "index.html", "text/html")} | {
+_REPORT_FRAME = "/erasure/report-frame.html"
+_FILES = {"": (_STATIC / "index.html", "text/html"), _REPORT_FRAME: (_STATIC / _REPORT_FRAME[1:], "text/html")} | {
     f"/{path.relative_to(_STATIC).as_posix()}": (path, _ASSET_TYPES[path.suffix])
     for path in _STATIC.rglob("*")
     if path.suffix in _ASSET_TYPES
@@ -18,11 +19,16 @@ _FILES = {"": (_STATIC / "index.html", "text/html")} | {
 _HEADERS = {
     # With Trusted Types and no policy, the browser itself refuses to turn any string into markup.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",  # modules of two releases must not mix after an upgrade
+}
+# The console fills this empty page with an uploaded report, which has styles and a chart of its own and runs nothing.
+_REPORT_HEADERS = _HEADERS | {
+    "Content-Security-Policy": "sandbox allow-same-origin; default-src 'none'; style-src 'unsafe-inline'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
 }
 
 
@@ -41,4 +47,4 @@ def _response(path: str, method: str | None) -> Response:
     if path not in _FILES:
         return error_response(404, "The console has no such file.")
     file, media_type = _FILES[path]
-    return FileResponse(file, headers=_HEADERS, media_type=media_type)
+    return FileResponse(file, headers=_REPORT_HEADERS if path == _REPORT_FRAME else _HEADERS, media_type=media_type)

@@ -3,6 +3,7 @@
 import { ApprovalsPage } from "../approvals/page.js";
 import { CheckpointsPage } from "../checkpoints/page.js";
 import { DecisionsPage } from "../decisions/page.js";
+import { AuditPage } from "../erasure/report.js";
 import { ImportPage } from "../import/page.js";
 import { KeysPage } from "../keys/page.js";
 import { QueuePage } from "../queue/page.js";
@@ -19,6 +20,7 @@ const PAGES = {
   queue: { title: "Queue", group: "Cases", View: QueuePage },
   import: { title: "Import tickets", under: "queue", View: ImportPage, isAllowed: canOperate },
   subjects: { title: "Subject", under: "queue", View: ({ part }) => html`<${SubjectPage} subjectKey=${part} />` },
+  audits: { title: "Audit", under: "queue", View: AuditPage },
   try: { title: "Try a text", group: "Cases", View: TryPage, isAllowed: canRead },
   decisions: { title: "Decisions", group: "Cases", View: DecisionsPage },
   approvals: { title: "Approvals", group: "Cases", View: ApprovalsPage, isAllowed: () => me.second_person },

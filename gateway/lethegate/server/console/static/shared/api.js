@@ -51,8 +51,10 @@ export async function adminFile(path) {
   return (await send(`admin/v1/${path}`, { method: "GET", headers }, FILE_SECONDS)).blob();
 }
 
-export async function download(path, name) {
-  const href = URL.createObjectURL(await adminFile(path));
+export const download = async (path, name) => save(await adminFile(path), name);
+
+export function save(blob, name) {
+  const href = URL.createObjectURL(blob);
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

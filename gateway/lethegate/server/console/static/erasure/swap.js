@@ -1,0 +1,43 @@
+// The approval of a swap, beside what the edit's audit found.
+
+import { admin } from "../shared/api.js";
+import { Loaded, useData } from "../shared/data.js";
+import { Dialog, openDialog } from "../shared/dialog.js";
+import { Field } from "../shared/form.js";
+import { theirs } from "../shared/parts.js";
+import { titleOf } from "../shared/states.js";
+import { linkToSubject, useSubjectIds } from "../shared/subjects.js";
+import { html } from "../vendor/preact.js";
+import { auditLink, Findings } from "./report.js";
+
+export const approveSwap = (subject, job) => openDialog(html`<${Approval} subject=${subject} job=${job} />`);
+
+function Approval({ subject, job }) {
+  const listing = useData(`subjects/${subject.key}/audits`, { seconds: null });
+  const audit = listing.data?.audits.find(({ checkpoint }) => checkpoint === job.checkpoint);
+  const ids = useSubjectIds(job.batch);
+  async function run({ override }) {
+    await admin("POST", `erasures/${job.number}/swap`, { checkpoint: job.checkpoint, override: override?.value.trim() || null });
+    return "The swap has begun.";
+  }
+  return html`
+    <${Dialog}
+      title=${["Swap in the model edited for ", theirs(titleOf(subject))]} verb="Swap it in" wide run=${run} ready=${Boolean(listing.data)}
+      text="Every caller then gets the edited model, after a short pause. The block stays, and the Checkpoints page can roll the swap back."
+    >
+      ${job.batch.length > 0 && html`
+        <p class="notice">This also approves the swap for ${job.batch.map((key, place) => [place > 0 && ", ", linkToSubject(key, ids.get(key))])}.</p>
+      `}
+      <${Loaded} from=${listing}>
+        ${() => audit && html`<${Findings} audit=${audit} /><a href=${auditLink(subject.key, audit.sha256)}>Open the audit</a>`}
+      <//>
+      ${job.swap && html`
+        <p class="warning">${job.reason}</p>
+        <${Field}
+          label="Reason to override, if any" name="override" maxlength="500"
+          hint="With one, the swap goes ahead even if another subject would be neither erased nor blocked. It must name nobody."
+        />
+      `}
+    <//>
+  `;
+}
