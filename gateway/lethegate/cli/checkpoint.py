@@ -2,8 +2,9 @@
 
 import argparse
 
-from lethegate.cli.terminal import add_client_options, location, moment, note, print_json, print_table, say
+from lethegate.cli.terminal import add_client_options, count, location, moment, note, print_json, print_table, say
 from lethegate.client import AdminClient, AdminError, connect
+from lethegate.formats.cases import SwapPreview
 from lethegate.formats.checkpoints import BASE, Checkpoint, CheckpointList, Swap
 
 
@@ -15,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     activate = actions.add_parser("activate", help="swap a checkpoint in")
     activate.add_argument("id", metavar="ID", help="or a place with a '/' in it, which is added first")
     rollback = actions.add_parser("rollback", help="swap the previous checkpoint back in")
+    remove = actions.add_parser("remove", help="take a checkpoint off the list; its audits and its files stay")
+    remove.add_argument("id", metavar="ID")
     for action in (activate, rollback):
         action.add_argument(
             "--override",
@@ -22,8 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help="go ahead without a passing audit, or with a subject exposed; name no subject; a purge removes it",
         )
         action.add_argument("--no-wait", action="store_true", help="return once the swap is accepted")
+        action.add_argument("--dry-run", action="store_true", help="only say who would no longer be erased")
 
-    runs = {add: _add, listing: _list, activate: _activate, rollback: _rollback}
+    runs = {add: _add, listing: _list, activate: _activate, rollback: _rollback, remove: _remove}
     for action, run in runs.items():
         add_client_options(action)
         action.set_defaults(run=run)
@@ -48,12 +52,43 @@ def _list(args: argparse.Namespace) -> int:
 def _activate(args: argparse.Namespace) -> int:
     with connect(args.url, args.state_dir) as client:
         checkpoint = client.add_checkpoint(location(args.id)).id if "/" in args.id else args.id
-        return _follow(client, client.activate_checkpoint(checkpoint, args.override), args)
+        preview = _preview(client, checkpoint, args)
+        if args.dry_run:
+            return 0
+        return _follow(client, client.activate_checkpoint(checkpoint, args.override, preview.active), args)
 
 
 def _rollback(args: argparse.Namespace) -> int:
     with connect(args.url, args.state_dir) as client:
-        return _follow(client, client.roll_back(args.override), args)
+        listing = client.list_checkpoints()
+        if listing.previous is None:
+            raise AdminError("There is no earlier checkpoint to return to.")
+        _preview(client, listing.previous, args)
+        return 0 if args.dry_run else _follow(client, client.roll_back(args.override, listing.active), args)
+
+
+def _remove(args: argparse.Namespace) -> int:
+    with connect(args.url, args.state_dir) as client:
+        client.remove_checkpoint(args.id)
+        if args.json:
+            print_json(client.list_checkpoints())
+        else:
+            say(f"Removed checkpoint {args.id}. Its audits stay on record, and any files are still in their store.")
+    return 0
+
+
+def _preview(client: AdminClient, checkpoint: str, args: argparse.Namespace) -> SwapPreview:
+    preview = client.preview_swap(checkpoint)
+    if args.dry_run and args.json:
+        print_json(preview)
+    elif undone := preview.no_longer_erased:
+        tell = say if args.dry_run else note
+        tell(f"With {checkpoint} served, {count(len(undone), 'subject')} would no longer be erased:")
+        for case in undone:
+            tell(f"  {case.id or case.key}: {case.label}")
+    elif args.dry_run:
+        say(f"Everybody who is erased now would still be, with {checkpoint} served.")
+    return preview
 
 
 def _follow(client: AdminClient, swap: Swap, args: argparse.Namespace) -> int:
@@ -73,11 +108,11 @@ def _follow(client: AdminClient, swap: Swap, args: argparse.Namespace) -> int:
 
 def _print_checkpoints(listing: CheckpointList) -> None:
     roles = {listing.previous: "previous", listing.active: "active"}
-    rows: list[tuple[str, ...]] = [("ID", "ROLE", "PARENT", "METHOD", "AUDIT", "PASSED", "ADDED", "SOURCE")]
+    rows: list[tuple[str, ...]] = [("ID", "ROLE", "PARENT", "METHOD", "AUDIT", "PASSED", "ADDED", "SOURCE", "FILES")]
     for item in listing.checkpoints:
         cells = roles.get(item.id), item.parent, item.method, _audit(item), str(len(item.erased))
         added = moment(item.added_at) if item.added_at else "-"
-        rows.append((item.id, *(cell or "-" for cell in cells), added, item.source))
+        rows.append((item.id, *(cell or "-" for cell in cells), added, item.source, item.files))
     print_table(rows)
     say()
     if listing.swap:

@@ -28,7 +28,16 @@ from lethegate.formats.admin import (
     Withdrawal,
 )
 from lethegate.formats.audit_reports import AuditReport, NewReport, SubjectAudits
-from lethegate.formats.cases import BulkAction, BulkChange, BulkResult, Case, CasePage, CaseSearch, SubjectList
+from lethegate.formats.cases import (
+    BulkAction,
+    BulkChange,
+    BulkResult,
+    Case,
+    CasePage,
+    CaseSearch,
+    SubjectList,
+    SwapPreview,
+)
 from lethegate.formats.checkpoints import Activation, Checkpoint, CheckpointList, NewCheckpoint, ReplicaList, Swap
 from lethegate.formats.decisions import DecisionCounts, DecisionFilter, DecisionPage, ExportFormat
 from lethegate.formats.detector_policy import PolicyChange, TeamList, TeamPolicy
@@ -178,6 +187,14 @@ class AdminClient:
     def list_checkpoints(self) -> CheckpointList:
         return self._parse(CheckpointList, self._send("GET", "checkpoints"))
 
+    def remove_checkpoint(self, checkpoint_id: str) -> None:
+        """Takes it off the list. Its audits stay on record, and its files in the store are not touched."""
+        self._send("DELETE", _path(checkpoint_id, "checkpoints"))
+
+    def preview_swap(self, checkpoint_id: str) -> SwapPreview:
+        """Who would no longer be erased if this checkpoint were served."""
+        return self._parse(SwapPreview, self._send("GET", f"{_path(checkpoint_id, 'checkpoints')}/preview"))
+
     def activate_checkpoint(
         self, checkpoint_id: str, override: str | None = None, expected_active: str | None = None
     ) -> Swap:
@@ -187,8 +204,10 @@ class AdminClient:
             Swap, self._send("POST", path, Activation(override=override, expected_active=expected_active))
         )
 
-    def roll_back(self, override: str | None = None) -> Swap:
-        return self._parse(Swap, self._send("POST", "rollback", Activation(override=override)))
+    def roll_back(self, override: str | None = None, expected_active: str | None = None) -> Swap:
+        return self._parse(
+            Swap, self._send("POST", "rollback", Activation(override=override, expected_active=expected_active))
+        )
 
     def get_swap(self, number: int) -> Swap:
         return self._parse(Swap, self._send("GET", f"swaps/{number}"))

@@ -49,7 +49,7 @@ def assemble(
         Audited(
             checkpoint=one.id, method=one.method, served=one.id == listing.active, result=without_free_text(own, key)
         )
-        for one in listing.checkpoints
+        for one in listing.on_record
         for own in one.audits_by_subject().get(key, [])
     ]
     evidence = Evidence(
@@ -68,7 +68,7 @@ def assemble(
         audits=sorted(audits, key=lambda audited: audited.result.created, reverse=True),
         overrides=_overrides(events),
         events=events,
-        timeline=list(entries(steps, {one.id for one in listing.checkpoints if key in one.edited})),
+        timeline=list(entries(steps, {one.id for one in listing.on_record if key in one.edited})),
         exposures=list(exposures(steps, not (subject.blocked or standing.erased))),
         due=_deadline(subject, steps),
         requests=requests,

@@ -92,6 +92,8 @@ def _change(step: Step) -> str:
         case "checkpoint_added" if "erased" in details:
             news = {(True, False): ". The erasure no longer stands", (False, True): ". The subject counts as erased"}
             return f"The served model's audits were updated{news.get((before.erased, after.erased), '')}"
+        case "checkpoint_removed":
+            return f"Checkpoint {event.checkpoint} was taken off the list, so it cannot be served. Its audits stay"
         case "checkpoint_added":
             audit = "with a passing audit" if details["audited"] else "without a passing audit"
             return f"Edited model stored as checkpoint {event.checkpoint}, {audit}"

@@ -26,6 +26,7 @@ Concern = Literal[  # the most pressing first
 ]
 CaseOrder = Literal["attention", "id", "name", "protection", "due", "requests", "updated"]
 BulkAction = Literal["block", "shadow", "delete"]
+_IdOrKey = Annotated[str, StringConstraints(max_length=MAX_ID_CHARACTERS, pattern=r"^[^\x00]+$")]
 
 
 class CaseReason(BaseModel):
@@ -74,6 +75,9 @@ class CaseSearch(CaseQuery):
         max_length=1_000,
         description="Words of an id, a key or a name, in any order, with or without accents. A viewer finds only keys.",
     )
+    keys: list[str] | None = Field(
+        default=None, max_length=MAX_DETECTORS, description="Only the cases with these keys."
+    )
 
 
 class CaseTotals(BaseModel):
@@ -95,15 +99,21 @@ class CasePage(BaseModel):
     policy_version: int
 
 
+class SwapPreview(BaseModel):
+    checkpoint: str
+    active: str = Field(description="The checkpoint that it would replace.")
+    no_longer_erased: list[Case] = Field(
+        description="As each would be afterwards, if its block holds on those weights. Exposed ones come first."
+    )
+
+
 class BulkChange(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     action: BulkAction
-    subjects: list[Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_CHARACTERS)]] = Field(
-        min_length=1, max_length=MAX_DETECTORS, description="Detectors' ids or keys."
-    )
+    subjects: list[_IdOrKey] = Field(min_length=1, max_length=MAX_DETECTORS, description="Detectors' ids or keys.")
 
 
 class BulkResult(BaseModel):
     changed: int
-    unchanged: int = Field(description="Those that were in that mode already.")
+    unchanged: int = Field(description="Those that were in that mode, or deleted, already.")

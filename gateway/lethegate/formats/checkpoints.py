@@ -10,6 +10,8 @@ from lethegate.formats.manifest import AuditResult
 BASE = "base"  # the id of the weights that `lethegate serve` was given
 
 SwapStatus = Literal["preparing", "rolling", "done", "failed"]
+RUNNING_SWAP: tuple[SwapStatus, ...] = ("preparing", "rolling")
+Files = Literal["present", "gone", "unknown"]
 Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 
@@ -30,6 +32,10 @@ class Checkpoint(BaseModel):
     parent: str | None = Field(default=None, description="The checkpoint that was edited, if the server knows it.")
     method: str | None = None
     added_at: datetime | None = None
+    removed_at: datetime | None = None
+    files: Files = Field(
+        default="unknown", description="Whether a listing found them in the store; 'unknown' if that has not answered."
+    )
     audits: list[AuditResult] = Field(default=[], description="Of exactly these bytes, oldest first.")
     audited: bool = Field(default=False, description="Whether the newest audit of each subject passed.")
     edited: list[str] = Field(default=[], description="Keys of the subjects edited out of it or of its ancestors.")
@@ -81,9 +87,14 @@ class CheckpointList(BaseModel):
     active: str
     previous: str | None = Field(description="Where a rollback would go.")
     checkpoints: list[Checkpoint] = Field(description="The base model first, then in the order added.")
+    removed: list[Checkpoint] = Field(default=[], description="Kept on record, as evidence and descendants cite them.")
     swap: Swap | None = Field(description="The newest.")
     stores: list[str] = Field(description="Where checkpoints may come from.")
     tap_layer: int = Field(description="An edit that changes only later layers leaves every detector as it is.")
+
+    @property
+    def on_record(self) -> list[Checkpoint]:
+        return self.checkpoints + self.removed
 
 
 class Replica(BaseModel):

@@ -39,6 +39,7 @@ Action = (
         "erasure_reviewed",  # job, facts and left_out (how many of those that the model gave)
         "erasure_cancelled",  # job
         "checkpoint_added",  # weights_sha256, method, audited, and erased if these weights are served
+        "checkpoint_removed",  # edited
         "swap_requested",  # swap, previous, rollback, override (whether a reason was given)
         "override_used",  # swap, override, waived ("audit", or "exposure" of this subject)
         "swapped",  # swap, previous, replicas (their names), erased (whether this subject is, in these weights)

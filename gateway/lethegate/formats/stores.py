@@ -1,6 +1,7 @@
 """Copies a checkpoint out of a store, which is a folder or an fsspec URL."""
 
 import shutil
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 import fsspec
@@ -23,6 +24,19 @@ def list_files(url: str) -> tuple[fsspec.AbstractFileSystem, str, list[str]]:
     names = system.find(root)
     folders = {root, *(str(parent) for name in names for parent in PurePosixPath(name).parents)}
     return system, root, [name for name in names if name not in folders and not name.endswith(_FOLDER_MARKERS)]
+
+
+def holds_files(source: str, names: Collection[str]) -> bool | None:
+    """Whether each is there, whatever it holds. None if the store does not say."""
+    try:
+        if "://" not in source:
+            return all(Path(source, name).is_file() for name in names)
+        _, root, found = list_files(source)
+        return {name.removeprefix(root).lstrip("/") for name in found} >= set(names)
+    except FileNotFoundError:
+        return False
+    except Exception:  # each store's library has its own
+        return None
 
 
 def download(source: str, folder: Path) -> Path:

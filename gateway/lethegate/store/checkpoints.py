@@ -9,15 +9,19 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from lethegate.formats.checkpoints import BASE, Checkpoint
+from lethegate.formats.checkpoints import BASE, RUNNING_SWAP, Checkpoint
 from lethegate.formats.manifest import AuditResult, Manifest
 from lethegate.store.connection import Connection, in_utc
 from lethegate.store.history import event
-from lethegate.store.tables import checkpoints, policy
+from lethegate.store.tables import checkpoints, policy, swaps
 
 _ID_CHARACTERS = 12
 # A manifest may call its sets and its method anything, even by a person's name. Only these forms reach the history.
 _KEY, _METHOD = re.compile(r"[0-9a-f]{12}"), re.compile(r"[a-z0-9_-]{1,32}")
+
+
+class CheckpointInUseError(Exception):
+    """It is served, or a swap to it is under way."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class CheckpointRecord:
     manifest: Manifest
     base_sha256: str
     added_at: datetime
+    removed_at: datetime | None = None
 
     @staticmethod
     def new(source: str, manifest: Manifest, base_sha256: str) -> "CheckpointRecord":
@@ -62,6 +67,21 @@ class CheckpointStore:
             details["erased"] = self._erased_keys(connection)
         connection.execute(event(version, "checkpoint_added", actor, None, new.id, **details))
         return added
+
+    def remove(self, checkpoint_id: str, actor: str) -> None:
+        """Only marks it. Its audits and lineage stay, so nobody's standing changes, and adding it again restores it."""
+        with self._connection.changing(step=0) as (connection, version):
+            coming = connection.scalars(sa.select(swaps.c.checkpoint).where(swaps.c.status.in_(RUNNING_SWAP))).all()
+            if checkpoint_id in (connection.scalar(sa.select(policy.c.checkpoint)), *coming):
+                raise CheckpointInUseError
+            listed = checkpoints.c.id == checkpoint_id, checkpoints.c.removed_at.is_(None)
+            if connection.execute(checkpoints.update().where(*listed).values(removed_at=datetime.now(UTC))).rowcount:
+                details = describe(stored_checkpoints(connection))[checkpoint_id].model_dump(include={"edited"})
+                connection.execute(event(version, "checkpoint_removed", actor, None, checkpoint_id, **details))
+
+
+def removed_checkpoints(connection: sa.Connection) -> set[str]:
+    return set(connection.scalars(sa.select(checkpoints.c.id).where(checkpoints.c.removed_at.is_not(None))))
 
 
 def stored_checkpoints(connection: sa.Connection) -> dict[str, CheckpointRecord]:
@@ -103,6 +123,7 @@ def _described(one: CheckpointRecord, parent: Checkpoint | None) -> Checkpoint:
         parent=parent.id if parent else None,
         method=manifest.method if _METHOD.fullmatch(manifest.method) else None,
         added_at=one.added_at,
+        removed_at=one.removed_at,
         audits=audits,
         audited=audited,
         edited=edited,

@@ -89,9 +89,9 @@ class Database:
         return _forget_sets(row) if row else {}
 
     @contextmanager
-    def standings(self) -> Iterator[Standings]:
+    def standings(self, serving: str | None = None) -> Iterator[Standings]:
         with self.connection.reading() as connection:
-            yield Standings(connection)
+            yield Standings(connection, serving)
 
     def samples(self) -> TrafficSamples:
         with self.connection.reading() as connection:

@@ -19,6 +19,7 @@ NEWEST_EVENTS = 1_000
 _CONCERN_EVERYONE = (
     "traffic_replaced",
     "checkpoint_added",
+    "checkpoint_removed",
     "swap_requested",
     "override_used",
     "swapped",

@@ -1,7 +1,7 @@
 """Whether a subject is erased. The evidence, the commands, the console and the swaps all take the answer from here."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 
 import sqlalchemy as sa
 
@@ -18,28 +18,23 @@ from lethegate.store.tables import policy
 class Standings:
     """The audits, the facts and the active checkpoint at one moment. Use it within the connection's transaction."""
 
-    def __init__(self, connection: sa.Connection) -> None:
+    def __init__(self, connection: sa.Connection, serving: str | None = None) -> None:
+        """With `serving`, as they would be if that checkpoint were the active one."""
         hashes = FactHashes(connection)
         self.checkpoints = describe(hashes.checkpoints)
-        self.active = self.checkpoints[connection.execute(sa.select(policy.c.checkpoint)).scalar_one()]
+        self.active = self.checkpoints[serving or connection.execute(sa.select(policy.c.checkpoint)).scalar_one()]
         self._facts = cache(hashes.of)
         self._audits = cache(lambda checkpoint_id: self.checkpoints[checkpoint_id].audits_by_subject())
 
     def subject(self, key: str, record: DetectorRecord | None, blocked: bool) -> Subject:
-        newest_first = list(self.checkpoints.values())[::-1]
-        steps: dict[State, list[Checkpoint]] = {
-            "live": [self.active] if key in self.active.erased else [],
-            "audited": [one for one in newest_first if key in one.erased],
-            "edited": [one for one in newest_first if key in one.edited],
-        }
-        state: State = next((step for step, found in steps.items() if found), "blocked" if blocked else "unblocked")
+        state, checkpoint = self._furthest_steps.get(key, ("blocked" if blocked else "unblocked", None))
         audit = self.vouching_audit(key, self.active)
         return Subject(
             key=key,
             id=record.id if record else None,
             state=state,
             blocked=blocked,
-            checkpoint=steps[state][0].id if state in steps else None,
+            checkpoint=checkpoint,
             purged=record.purged if record else False,
             standing=Standing.of("erased" if audit else self._shortfall(key, state), audit),
         )
@@ -53,6 +48,15 @@ class Standings:
         """Who would depend on the gate after a swap: those `wanted` gone who are not, and those who would come back."""
         old, new = self.checkpoints[leaving], self.checkpoints[target]
         return ((wanted | self._covered(old)) - self._covered(new)) | (set(old.erased) - set(new.erased))
+
+    @cached_property
+    def _furthest_steps(self) -> dict[str, tuple[State, str | None]]:
+        """Of each subject that was edited, with the newest checkpoint that reached that step."""
+        steps: dict[str, tuple[State, str | None]] = {}
+        steps |= {key: ("edited", one.id) for one in self.checkpoints.values() for key in one.edited}
+        steps |= {key: ("audited", one.id) for one in self.checkpoints.values() for key in one.erased}
+        steps |= dict.fromkeys(self.active.erased, ("live", self.active.id))
+        return steps
 
     def _covered(self, checkpoint: Checkpoint) -> set[str]:
         """An ancestor's audit of the present facts will do here, since a purge rules out any newer one."""

@@ -7,7 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from lethegate.formats.checkpoints import BASE, Swap
+from lethegate.formats.checkpoints import BASE, RUNNING_SWAP, Swap
+from lethegate.store.checkpoints import removed_checkpoints
 from lethegate.store.connection import Connection, OvertakenError, in_utc
 from lethegate.store.folder import StateError
 from lethegate.store.history import SERVER, event
@@ -15,8 +16,6 @@ from lethegate.store.standing import erased_keys
 from lethegate.store.tables import policy, replicas, swaps
 
 PURGED_REASON = "(purged)"
-
-_RUNNING = ("preparing", "rolling")
 
 
 class SwapRunningError(Exception):
@@ -30,7 +29,7 @@ class SwapRecord(Swap):
 
     @property
     def is_running(self) -> bool:
-        return self.status in _RUNNING
+        return self.status in RUNNING_SWAP
 
 
 class SwapStore:
@@ -55,6 +54,8 @@ class SwapStore:
             refuse_during_swap(connection)
             if _rollback_path(connection) != rollback_path:
                 raise SwapRunningError
+            if target in removed_checkpoints(connection):
+                raise OvertakenError
             return _begin(connection, version, rollback_path[-1], target, is_rollback, actor, override)
 
     def reset(self) -> None:
@@ -64,7 +65,7 @@ class SwapStore:
                 raise StateError("--reset-checkpoint would change the weights of replicas that are serving. Stop them.")
             if (active := _rollback_path(connection)[-1]) != BASE:
                 ended = {"status": "failed", "error": "A restart on the base model cancelled it.", "worker": None}
-                connection.execute(swaps.update().where(swaps.c.status.in_(_RUNNING)).values(ended))
+                connection.execute(swaps.update().where(swaps.c.status.in_(RUNNING_SWAP)).values(ended))
                 swap = _begin(connection, version, active, BASE, False, SERVER, "--reset-checkpoint")
                 _commit(connection, version, swap, [])
 
@@ -129,7 +130,12 @@ def _first(connection: sa.Connection, query: sa.Select) -> SwapRecord | None:
 def _rollback_path(connection: sa.Connection) -> list[str]:
     rollback_path = [BASE]
     for swap in connection.execute(sa.select(swaps).where(swaps.c.status == "done").order_by(swaps.c.number)):
-        rollback_path = rollback_path[:-1] if swap.is_rollback else [*rollback_path, swap.checkpoint]
+        if swap.is_rollback:
+            rollback_path.pop()
+            while rollback_path[1:] and rollback_path[-1] != swap.checkpoint:  # it passed over removed ones
+                rollback_path.pop()
+        else:
+            rollback_path.append(swap.checkpoint)
     return rollback_path
 
 

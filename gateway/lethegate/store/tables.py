@@ -74,6 +74,7 @@ checkpoints = Table(
     Column("manifest", Text, nullable=False),
     Column("base_sha256", Text, nullable=False),  # the model that it was checked against
     Column("added_at", DateTime(timezone=True), nullable=False),
+    Column("removed_at", DateTime(timezone=True)),
 )
 
 swaps = Table(

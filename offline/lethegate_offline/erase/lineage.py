@@ -13,7 +13,7 @@ class Lineage:
 
     @staticmethod
     def of(listing: CheckpointList) -> "Lineage":
-        unvisited = {checkpoint.id: checkpoint for checkpoint in listing.checkpoints}
+        unvisited = {checkpoint.id: checkpoint for checkpoint in listing.on_record}
         line = [unvisited.pop(listing.active)]
         while line[-1].id != BASE:
             line.append(unvisited.pop(line[-1].parent or BASE, unvisited[BASE]))

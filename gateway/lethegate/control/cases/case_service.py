@@ -12,7 +12,7 @@ from lethegate.control.policy.checks import RejectedError
 from lethegate.control.policy.registry import Registry
 from lethegate.control.policy.snapshot import PolicySnapshot
 from lethegate.control.policy.subjects import Subjects
-from lethegate.formats.cases import BulkChange, BulkResult, Case, CasePage, CaseSearch
+from lethegate.formats.cases import BulkAction, BulkChange, BulkResult, Case, CasePage, CaseSearch, SwapPreview
 from lethegate.formats.history import Subject
 from lethegate.store.records import DetectorRecord
 
@@ -41,9 +41,24 @@ class CaseService:
 
         return await asyncio.to_thread(read)
 
+    async def preview_swap(self, checkpoint_id: str) -> SwapPreview:
+        snapshot = self._registry.snapshot
+
+        def read() -> SwapPreview:
+            active = self._database.swaps.rollback_path()[-1]
+            erased = {one.key for one in self._subjects.read_all(snapshot, active) if one.standing.erased}
+            after = self._subjects.read_all(snapshot, checkpoint_id)
+            undone = self._assessed([one for one in after if one.key in erased and not one.standing.erased], snapshot)
+            undone.sort(key=lambda case: not case.exposed)
+            return SwapPreview(checkpoint=checkpoint_id, active=active, no_longer_erased=undone)
+
+        return await asyncio.to_thread(read)
+
     async def change(self, change: BulkChange, actor: str) -> BulkResult:
         await self._registry.catch_up()
-        records = find_records(self._registry.snapshot, change.subjects)
+        records, missing = find_records(self._registry.snapshot, change.subjects)
+        if missing:
+            await asyncio.to_thread(self._check_missing, missing, change.action)
         ids, changed = [record.id for record in records], len(records)
         if change.action == "delete":
             await self._registry.delete_many(ids, actor)
@@ -51,7 +66,16 @@ class CaseService:
             changed = sum(record.newest.mode != change.action for record in records)
             await self._registry.set_modes(ids, change.action, actor)
         await self._fleet.settle()
-        return BulkResult(changed=changed, unchanged=len(records) - changed)
+        return BulkResult(changed=changed, unchanged=len(records) + len(missing) - changed)
+
+    def _check_missing(self, missing: list[str], action: BulkAction) -> None:
+        """One that is deleted already may be deleted again, since the queue still lists some of those."""
+        if unknown := next((name for name in missing if not self._database.history.knows(name)), None):
+            raise RejectedError(f"No case has the id {unknown!r}, so nothing was changed.", "subjects", 404)
+        if action != "delete":
+            raise RejectedError(
+                f"The case {missing[0]} was deleted, so nothing was changed. Add that subject again.", "subjects", 409
+            )
 
     def _open(self, subjects: list[Subject]) -> list[Subject]:
         """Deleting a subject closes its case, unless that left it to an erasure, which a swap can undo."""
@@ -81,10 +105,8 @@ class CaseService:
         return known[2]
 
 
-def find_records(snapshot: PolicySnapshot, names: Sequence[str]) -> list[DetectorRecord]:
-    """By id or key, each once. Raises unless all are found."""
+def find_records(snapshot: PolicySnapshot, names: Sequence[str]) -> tuple[list[DetectorRecord], list[str]]:
+    """Each detector with one of these ids or keys, and the names that are neither."""
     known = {record.key: record for record in snapshot.records.values()} | snapshot.records
-    if missing := [name for name in dict.fromkeys(names) if name not in known]:
-        others = f" or {len(missing) - 1:,} more of those given" if len(missing) > 1 else ""
-        raise RejectedError(f"No open case has the id {missing[0]!r}{others}, so nothing was changed.", "subjects", 404)
-    return list({known[name].key: known[name] for name in names}.values())
+    found = {known[name].key: known[name] for name in names if name in known}
+    return list(found.values()), [name for name in dict.fromkeys(names) if name not in known]

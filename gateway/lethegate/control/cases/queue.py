@@ -46,7 +46,10 @@ def page_of(cases: Sequence[Case], query: CaseSearch, policy_version: int, may_s
         cases = [case.model_copy(update={"id": case.id and case.key, "names": []}) for case in cases]
     words = normalise(query.search).split()
     found = [case for case in cases if _passes_filters(case, query) and _has_words(case, words)]
-    if query.search.strip() and not words:
+    if query.keys is not None:
+        keys = set(query.keys)
+        found = [case for case in found if case.key in keys]
+    if query.search.strip() and not words:  # an id may be all punctuation
         found = [case for case in found if query.search.strip() in (case.id or "")]
     last_page = max(len(found) - 1, 0) // (query.limit or 1) * query.limit
     offset = query.offset if query.offset < len(found) else last_page

@@ -22,9 +22,10 @@ from lethegate.control.checkpoints.verification import (
     check_against_base,
     verified_manifest,
 )
+from lethegate.formats.checkpoints import Files
 from lethegate.formats.drafts import draft_in, move_into_place, remove_drafts
 from lethegate.formats.manifest import MANIFEST_FILE, hash_weights
-from lethegate.formats.stores import StoreError, download
+from lethegate.formats.stores import StoreError, download, holds_files
 from lethegate.store.checkpoints import CheckpointRecord
 
 _MODEL_FILES = ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model", "*.py"]
@@ -94,6 +95,18 @@ class CheckpointCache:
                     shutil.rmtree(copy, ignore_errors=True)
                     move_into_place(draft, copy)
         return copy
+
+    def files_of(self, stored: CheckpointRecord) -> Files:
+        """A look at their names, which reads none of them."""
+        try:
+            source = self._permitted(stored.source)
+        except CheckpointError:  # the server no longer has that store
+            return "gone"
+        are_there = holds_files(source, [MANIFEST_FILE, *stored.manifest.files])
+        return "unknown" if are_there is None else "present" if are_there else "gone"
+
+    def has_copy(self, checkpoint_id: str) -> bool:
+        return (self._folder / checkpoint_id).is_dir()
 
     def keep_only(self, ids: Collection[str]) -> None:
         for copy in self._folder.glob("[!.]*"):

@@ -43,9 +43,12 @@ class Subjects:
         self._registry, self._fleet, self._database = registry, fleet, registry.database
         self.open_due_dates = OpenDueDates(self._with_due_dates)
 
-    def read_all(self, snapshot: PolicySnapshot) -> list[Subject]:
-        """Those with a detector, then deleted ones that a checkpoint has edited. It blocks."""
-        return self._subjects(snapshot, {record.key: record for record in snapshot.records.values()}, True)
+    def read_all(self, snapshot: PolicySnapshot, serving: str | None = None) -> list[Subject]:
+        """Those with a detector, then deleted ones that a checkpoint has edited. It blocks.
+
+        With `serving`, as they would be if that checkpoint were the active one.
+        """
+        return self._subjects(snapshot, {record.key: record for record in snapshot.records.values()}, True, serving)
 
     async def get(self, name: str) -> Subject:
         key, record = await self._find(name)
@@ -110,10 +113,14 @@ class Subjects:
         return name, None
 
     def _subjects(
-        self, snapshot: PolicySnapshot, records: Mapping[str, DetectorRecord | None], with_deleted: bool
+        self,
+        snapshot: PolicySnapshot,
+        records: Mapping[str, DetectorRecord | None],
+        with_deleted: bool,
+        serving: str | None = None,
     ) -> list[Subject]:
         due_dates = self._database.due_dates.all()
-        with self._database.standings() as standings:
+        with self._database.standings(serving) as standings:
             edited = [key for one in standings.checkpoints.values() for key in one.edited] if with_deleted else []
             subjects = [
                 standings.subject(key, record := records.get(key), record is not None and is_blocked(snapshot, record))

@@ -134,6 +134,8 @@ class SecondPerson:
                 return _Concern("delete", f"Delete {record.id}.", own) if record else None
             case "change_cases":
                 return self._bulk_change(parsed) if parsed else None
+            case "remove_checkpoint":
+                return _Concern("delete", f"Remove checkpoint {target}, so that nobody can roll back to it.")
             case "purge":
                 is_real = parsed and parsed.confirm and (record or self._registry.database.history.knows(target))
                 return _Concern("delete", f"Purge the examples of {target}.", own) if is_real else None
@@ -151,7 +153,7 @@ class SecondPerson:
         return None
 
     def _bulk_change(self, change: BulkChange) -> _Concern | None:
-        records = find_records(self._registry.snapshot, change.subjects)
+        records, _ = find_records(self._registry.snapshot, change.subjects)
         if change.action != "delete":
             records = [record for record in records if change.action == "shadow" and _blocks(record)]
         if not records:

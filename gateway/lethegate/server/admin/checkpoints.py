@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Path
 
 from lethegate.control.plane import ControlPlane
+from lethegate.formats.cases import SwapPreview
 from lethegate.formats.checkpoints import (
     Activation,
     Checkpoint,
@@ -27,12 +28,22 @@ def router(control: ControlPlane) -> APIRouter:
     @routes.get("/checkpoints", dependencies=[VIEW_OR_WORK])
     async def list_checkpoints() -> CheckpointList:
         """Lists the checkpoints with their audits, the active one, and the last swap."""
-        return await checkpoint_service.listing(control.engine_client.settings.layer)
+        return await checkpoint_service.listing_with_files(control.engine_client.settings.layer)
 
     @routes.post("/checkpoints", status_code=201, dependencies=[OPERATE])
     async def add_checkpoint(body: NewCheckpoint, actor: Actor) -> Checkpoint:
         """Verifies a checkpoint in one of the server's stores, and adds it."""
         return await checkpoint_service.add(body.source, actor)
+
+    @routes.delete("/checkpoints/{id}", status_code=204, dependencies=[OPERATE])
+    async def remove_checkpoint(checkpoint_id: Id, actor: Actor) -> None:
+        """Takes it off the list. Its audits stay on record, and its files in the store are not touched."""
+        await checkpoint_service.remove(checkpoint_id, actor)
+
+    @routes.get("/checkpoints/{id}/preview", dependencies=[VIEW])
+    async def preview_swap(checkpoint_id: Id) -> SwapPreview:
+        """Says who would no longer be erased after an activation of this checkpoint, or a rollback to it."""
+        return await control.cases.preview_swap((await checkpoint_service.listed(checkpoint_id)).id)
 
     @routes.post("/checkpoints/{id}/activate", status_code=202, dependencies=[OPERATE])
     async def activate_checkpoint(checkpoint_id: Id, request: Asked, actor: Actor) -> Swap:
