@@ -63,7 +63,11 @@ def test_a_checkpoint_is_read_whatever_marks_its_folders(bucket, base, store, ch
     source = publish(edited, usable_store(None, [store]))
     for marker in markers:
         put(bucket, source + marker)
-    assert hash_weights(checkpoint_cache.fetch(checkpoint_cache.inspect(f"{source}/"))) == hash_weights(edited)
+    stored = checkpoint_cache.inspect(f"{source}/")
+    assert hash_weights(checkpoint_cache.fetch(stored)) == hash_weights(edited)
+    assert checkpoint_cache.files_of(stored) == "present"
+    bucket.rm_file(f"{source}/model.safetensors")
+    assert checkpoint_cache.files_of(stored) == "gone"
 
 
 def test_empty_files_and_files_below_a_marker_are_copied(bucket, store, tmp_path):

@@ -17,6 +17,7 @@ from lethegate.server.upload_reader import write_result
 
 _MAPPING = re.compile(r"""--column ('(?:[^']|'"'"')*'(?!")|\S+=[a-z-]+)( (?=--column))?""")
 _WORDINGS = {
+    "holds no examples": "No row can be imported",
     "Give --dates": "Choose the order of dates",
     "give --encoding": "choose its encoding",
     "Give --format json": "Save it with the suffix .json",

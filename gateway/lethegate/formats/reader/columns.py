@@ -1,5 +1,6 @@
 """What the user says that a file's columns hold."""
 
+import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -78,6 +79,10 @@ class ColumnMap:
 def unnamed(number: int) -> str:
     """The label of a column that has no heading, or is mapped by its number."""
     return f"column {number}"
+
+
+def is_unnamed(label: str) -> bool:
+    return bool(re.fullmatch(r"column \d+", label))
 
 
 def flag(label: str, meaning: Meaning) -> str:

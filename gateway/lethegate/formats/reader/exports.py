@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from lethegate.formats.imports import FIELD_LABELS, Column, ColumnField, PreviewOptions
 from lethegate.formats.reader import dates, for_parts, read_parts
-from lethegate.formats.reader.columns import ColumnMap, unnamed
+from lethegate.formats.reader.columns import ColumnMap, is_unnamed
 from lethegate.formats.reader.entries import Entry, HeadedRows, IgnoredField, Omission, ReadError
 from lethegate.formats.reader.headings import Meaning, suggested
 from lethegate.formats.reader.layout import Layout
@@ -40,7 +40,7 @@ class Export:
         shape = ColumnMap(header="guessed" if options.header is None else "present" if options.header else "absent")
         self._parts, self._order = read_parts(path, None, options.encoding, shape), options.dates
         self._tables = [part for part in self._parts if isinstance(part, HeadedRows)]
-        self.has_header = any(label != unnamed(1) for table in self._tables for label in table.labels)
+        self.has_header = any(not is_unnamed(label) for table in self._tables for label in table.labels)
         self._cells = _cells_by_label(self._tables)
         if not self._cells and not any(table.rows for table in self._tables) and len(self._parts) <= len(self._tables):
             raise ReadError("The file is empty")
@@ -70,10 +70,7 @@ class Export:
         for table, reader in zip(self._tables, readers, strict=True):
             entries += self._entries(table, reader, warnings)
         due_dates = dict(self._due_dates(warnings))
-        try:
-            return ExportContents(collect(entries, self._cells, self.log), due_dates, warnings)
-        except ReadError as error:
-            raise ReadError("No row can be imported") if "no examples" in str(error) else error from None
+        return ExportContents(collect(entries, self._cells, self.log), due_dates, warnings)
 
     def _entries(self, table: HeadedRows, reader: RowReader, warnings: dict[str, list[str]]) -> Iterator[Entry]:
         for row in table.rows:

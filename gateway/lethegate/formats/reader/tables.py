@@ -56,6 +56,8 @@ def read_table(rows: Sequence[TableRow], columns: ColumnMap, retain: bool = Fals
     headings = header.labels()
     named = max(headings or body[0].cells, default=0) if headings or not body[0].width else body[0].width
     labels = _labels(header, named, columns)
+    if columns.header != "known":  # a column without a heading can be mapped too
+        labels = {n: labels.get(n) or unnamed(n) for n in sorted({*labels, *(n for row in body for n in row.cells)})}
     known = {number for number, label in labels.items() if columns.meaning(label) or suggested(label)}
     needed = max((number for number in known if field_of(labels[number]) or columns.meaning(labels[number])), default=0)
     records = []

@@ -58,7 +58,7 @@ def _moves(connection: sa.Connection) -> Iterator[_Move]:
             yield _Move(job, "done") if standing.erased else _Move(job, "failed", standing.summary)
         elif job.discovery is None:  # it was purged or deleted during the swap
             yield _Move(job, "cancelled")
-        elif edited is None:
+        elif edited is None or edited.removed_at:
             yield _Move(job, "queued_for_edit", _REMOVED)
         elif edited.parent != standings.active.id:
             yield _Move(job, "queued_for_edit", _OTHER_MODEL)

@@ -53,7 +53,7 @@ function undone(cases) {
   if (!cases.length) return html`<p>This undoes no erasure.</p>`;
   const exposed = cases.filter((one) => one.exposed).length;
   const consequence = exposed
-    ? `${count(exposed, "subject")} will be exposed, so this needs a reason. To avoid that, block them first.`
+    ? `${count(exposed, "subject")} will be exposed. To avoid that, block them first.`
     : "Only their blocks will protect them.";
   return html`
     <p class="warning">${count(cases.length, "subject")} will no longer be erased. ${consequence}</p>
