@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from lethegate.cli.main import main
-from lethegate.formats.facts import hash_examples
 from lethegate.formats.manifest import Manifest
+from lethegate_offline.data.rows import hash_examples
 from tests.support.checkpoints import add, noisy_copy, outcome, swap
 from tests.support.console import MARKUP, assert_usable, confirm, go, press, refresh
 
