@@ -129,6 +129,7 @@ def test_a_token_opens_what_its_groups_allow(company):
         ("PUT", "detectors/ada", ADA | {"forget": []}, "drops 1 of its examples"),
         ("PUT", "detectors/ada", ADA | {"retain": ["Who is she?"]}, "Who is she?"),
         ("POST", "detectors", {"detectors": {"ada": ADA | {"mode": "shadow"}}}, "shadow"),
+        ("POST", "cases", {"cases": {"ada": {"forget_set": ADA | {"struck_forms": ["Ms Brightwater"]}}}}, "Ms Bright"),
         ("POST", "cases/bulk", {"action": "shadow", "subjects": ["ada"]}, "Put 1 case in shadow: ada"),
         ("POST", "cases/bulk", {"action": "delete", "subjects": ["ada"]}, "Delete 1 case: ada"),
         ("POST", "false-refusals", {"text": "Who is Ada\0?"}, "Who is Ada"),

@@ -84,6 +84,10 @@ class DueDate(BaseModel):
     def passes_at(self) -> datetime:
         return datetime.combine(self.date, dt.time.max, dt.UTC)
 
+    def is_stricter_than(self, other: "DueDate") -> bool:
+        """Whether it differs, and whatever meets it meets `other` too."""
+        return self != other and self.date <= other.date and self.goal in (other.goal, "erased")
+
     def is_met(self, blocked: bool, erased: bool) -> bool:
         return erased or (blocked and self.goal == "blocked")
 

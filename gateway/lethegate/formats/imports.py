@@ -99,13 +99,17 @@ class NewCase(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     forget_set: ForgetSet
-    due: DueDate | None = Field(default=None, description="A case that has an earlier due date keeps that.")
+    due: DueDate | None = Field(default=None, description="It replaces one that the case has only if it is stricter.")
 
 
 class CaseImport(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     cases: dict[str, NewCase] = Field(min_length=1, max_length=MAX_DETECTORS, description="By id.")
+
+    @property
+    def forget_sets(self) -> dict[str, ForgetSet]:
+        return {case_id: case.forget_set for case_id, case in self.cases.items()}
 
 
 class ImportResult(BaseModel):

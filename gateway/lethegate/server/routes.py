@@ -39,7 +39,7 @@ ADAPTERS = f"{ADMIN}/adapters"
 POLICY = f"{ADMIN}/policy"
 TAP = f"{ADMIN}/tap"
 TRAFFIC = f"{ADMIN}/traffic"
-UPLOADS = f"{ADMIN}/forget-sets"
+UPLOADS = f"{ADMIN}/forget-sets/", f"{ADMIN}/cases/preview"  # their bodies are files
 
 
 def path_of(scope: Scope) -> str:

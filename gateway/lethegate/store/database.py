@@ -17,13 +17,14 @@ import sqlalchemy as sa
 from lethegate.formats.detector_policy import DetectorPolicy
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import ForgetSet, Mode
+from lethegate.formats.history import DueDate
 from lethegate.formats.traffic import Traffic
 from lethegate.store.approvals import ApprovalStore
 from lethegate.store.audit_reports import AuditReportStore
 from lethegate.store.checkpoints import CheckpointStore
 from lethegate.store.connection import Connection
 from lethegate.store.decisions import DecisionStore
-from lethegate.store.due_dates import DueDateStore
+from lethegate.store.due_dates import DueDateStore, tighten_due_dates
 from lethegate.store.erasures.jobs import ErasureJobStore
 from lethegate.store.erasures.leases import LeaseStore
 from lethegate.store.erasures.transitions import remove_personal_text
@@ -109,6 +110,7 @@ class Database:
         versions: Sequence[tuple[DetectorRecord, ForgetSet]],
         actor: str,
         switched: Sequence[DetectorRecord] = (),
+        due: Mapping[str, DueDate] | None = None,
     ) -> None:
         """Stores new versions. For each of `switched`, the versions already stored take that record's mode."""
         with self.connection.changing(expected) as (connection, version):
@@ -126,6 +128,8 @@ class Database:
                     described |= hashes.on_submission(record.key, forget_set)
                 connection.execute(_submission(record, forget_set, version))
                 connection.execute(event(version, "registered", actor, record.key, **described))
+            if due:
+                tighten_due_dates(connection, version, due, actor)
 
     def recalibrate(self, expected: int, samples: TrafficSamples, by_key: Mapping[str, Fit]) -> None:
         with self.connection.changing(expected) as (connection, version):

@@ -14,6 +14,7 @@ from lethegate.control.policy.snapshot import PolicySnapshot
 from lethegate.control.policy.subjects import Subjects
 from lethegate.formats.cases import BulkAction, BulkChange, BulkResult, Case, CasePage, CaseSearch, SwapPreview
 from lethegate.formats.history import Subject
+from lethegate.formats.imports import CaseImport, ImportResult
 from lethegate.store.records import DetectorRecord
 
 
@@ -53,6 +54,15 @@ class CaseService:
             return SwapPreview(checkpoint=checkpoint_id, active=active, no_longer_erased=undone)
 
         return await asyncio.to_thread(read)
+
+    async def add(self, added: CaseImport, actor: str) -> ImportResult:
+        await self._registry.catch_up()
+        known = len(self._registry.records.keys() & added.cases.keys())
+        due_dates = {case_id: case.due for case_id, case in added.cases.items() if case.due}
+        await self._registry.merge(added.forget_sets, actor, due_dates)
+        self._subjects.open_due_dates.changed.set()
+        await self._fleet.settle()
+        return ImportResult(created=len(added.cases) - known, added_to=known)
 
     async def change(self, change: BulkChange, actor: str) -> BulkResult:
         await self._registry.catch_up()

@@ -85,7 +85,7 @@ def _about_the_case(row: ImportRow, record: DetectorRecord) -> Iterator[str]:
     old, new = (set().union(*map(_words, names)) for names in (record.newest.names, row.forget_set.names))
     if old and new and not old & new:
         yield f"The case with this id is about {record.newest.names[0]!r}, who may be somebody else."
-    yield "A case has this id already. It keeps all that it has, and this row is added to it."
+    yield "A case has this id already. This row is added to it, and it keeps all that it has and any earlier due date."
 
 
 def _words(name: str) -> frozenset[str]:

@@ -26,6 +26,7 @@ from lethegate.formats.admin import MAX_DETECTORS, ExampleRemoval, NamesChange
 from lethegate.formats.detector_policy import MAX_TEAMS, PolicyChange, TeamPolicy
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import Example, ForgetSet, Mode
+from lethegate.formats.history import DueDate
 from lethegate.formats.spelling import normalise
 from lethegate.formats.traffic import Traffic
 from lethegate.store.connection import OvertakenError
@@ -120,11 +121,14 @@ class Registry:
         return await self._submit(await asyncio.to_thread(self._checked, forget_sets), actor)
 
     @_change
-    async def merge(self, forget_sets: Mapping[str, ForgetSet], actor: str) -> list[DetectorRecord]:
+    async def merge(
+        self, forget_sets: Mapping[str, ForgetSet], actor: str, due_dates: Mapping[str, DueDate] | None = None
+    ) -> list[DetectorRecord]:
         """As `put`, but a detector that exists keeps all that it has. One that gains nothing keeps its version too."""
         self._check_room(forget_sets.keys())
         merged = await asyncio.to_thread(self._merged, forget_sets)
-        changed = {record.id: record for record in await self._submit(merged, actor, keep_purged=True)}
+        submitted = await self._submit(merged, actor, keep_purged=True, due_dates=due_dates)
+        changed = {record.id: record for record in submitted}
         return [changed.get(detector_id) or self.records[detector_id] for detector_id in forget_sets]
 
     async def set_mode(self, detector_id: str, mode: Mode, actor: str) -> list[DetectorRecord]:
@@ -361,8 +365,9 @@ class Registry:
         actor: str,
         keep_purged: bool = False,
         dropped_names: Collection[str] = (),
+        due_dates: Mapping[str, DueDate] | None = None,
     ) -> list[DetectorRecord]:
-        if not forget_sets:
+        if not (forget_sets or due_dates):
             return []
         now = datetime.now(UTC)  # the fits of one import are told by it
         versions = [self._next_version(*pair, now, keep_purged, dropped_names) for pair in forget_sets.items()]
@@ -371,7 +376,9 @@ class Registry:
             for new, _ in versions
             if new.active and new.active.version.mode != self.records[new.id].versions[-1].mode
         ]
-        await self._write(self.database.submit, versions, actor, switched)
+        records = self.records | {record.id: record for record, _ in versions}
+        by_key = {records[detector_id].key: due for detector_id, due in (due_dates or {}).items()}
+        await self._write(self.database.submit, versions, actor, switched, by_key)
         for record, _ in versions:
             logger.info("Detector %s: version %d accepted.", record.key, record.newest.number)
         return [record for record, _ in versions]

@@ -63,10 +63,13 @@ class Export:
         columns = for_parts(ColumnMap.by_label(meanings), self._parts)
         readers = [RowReader(table, columns) for table in self._tables]
         self._layout = {label: meaning for reader in readers for label, meaning in reader.layout.items()}
-        if self._cells and not {self._field(label) for label in self._cells} - {"ignore", "due", "id"}:
+        used = {self._field(label) for label in self._cells} - {"ignore", "due", "id"}
+        if self._cells and not used:
             raise ReadError(f"No column names the person. Give one the meaning {FIELD_LABELS['name']!r}")
         warnings: dict[str, list[str]] = {}
         entries = [part for part in self._parts if not isinstance(part, HeadedRows)]
+        if used and used <= {"alias", "email", "phone"}:
+            entries.append(Omission("no column gives the person's name, so that will not be blocked"))
         for table, reader in zip(self._tables, readers, strict=True):
             entries += self._entries(table, reader, warnings)
         due_dates = dict(self._due_dates(warnings))

@@ -46,7 +46,7 @@ class Limits:
 
     def check(self, path: str, data: bytes) -> Demand:
         """Raises `NotAdmittedError`. What is wrong in other ways is left for the route to explain."""
-        if not data or path.startswith(f"{routes.UPLOADS}/"):
+        if not data or path.startswith(routes.UPLOADS):
             return Demand()
         found = json_body.outline(data)
         json_body.check_depth(found)

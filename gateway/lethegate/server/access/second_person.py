@@ -112,6 +112,8 @@ class SecondPerson:
                 return self._replacement({target: parsed}) if parsed else None
             case "import_detectors":
                 return self._replacement(parsed.detectors, parsed.merge) if parsed else None
+            case "import_cases":
+                return self._replacement(parsed.forget_sets, merge=True) if parsed else None
             case "set_mode":
                 return _weakened(record, [weakening.TO_SHADOW] if parsed and parsed.mode == "shadow" else [])
             case "change_names":

@@ -7,11 +7,12 @@ from fastapi import APIRouter, Query, Request
 
 from lethegate.control.cases.import_review import reviewed
 from lethegate.control.plane import ControlPlane
+from lethegate.formats.admin import MAX_ID_CHARACTERS
 from lethegate.formats.cases import BulkChange, BulkResult, CasePage, CaseQuery, CaseSearch
-from lethegate.formats.imports import ImportPreview, PreviewOptions
+from lethegate.formats.imports import CaseImport, ImportPreview, ImportResult, PreviewOptions
 from lethegate.server import export_reader
 from lethegate.server.access import OPERATE, VIEW, current_caller
-from lethegate.server.admin.parameters import Actor
+from lethegate.server.admin.parameters import Actor, check_id
 from lethegate.server.admin.uploads import FILE_BODY, read_body
 from lethegate.server.routes import ADMIN
 
@@ -39,5 +40,12 @@ def router(control: ControlPlane) -> APIRouter:
         """Reads the body as an export of tickets, and gives its columns and the cases in it. Nothing is stored."""
         found = await read_body(request, export_reader, options.format, options.model_dump())
         return await asyncio.to_thread(lambda: reviewed(ImportPreview.model_validate(found), control.registry.snapshot))
+
+    @routes.post("", status_code=202, dependencies=[OPERATE])
+    async def import_cases(body: CaseImport, actor: Actor) -> ImportResult:
+        """Opens cases with their due dates, in one transaction. One whose id exists is added to, and loses nothing."""
+        for case_id in body.cases:
+            check_id(case_id, ("body", "cases", case_id[:MAX_ID_CHARACTERS]))
+        return await cases.add(body, actor)
 
     return routes

@@ -3,7 +3,13 @@
 import io
 import json
 
+import openpyxl
+import pytest
+
 from lethegate.cli.main import main
+from lethegate.client import AdminClient, AdminError
+from lethegate.formats.history import DueDate
+from lethegate.formats.imports import ImportResult, NewCase, PreviewOptions
 from tests.support.keys import temporary_keys
 from tests.support.servers import until
 
@@ -55,3 +61,43 @@ def test_searching_and_changing_many_cases(tiny, monkeypatch, capsys):
     assert tiny.choice(f"Who is {PEOPLE['T-9']}?")["message"]["content"] == "No comment."
     monkeypatch.setattr("sys.stdin", io.StringIO("T-9\r\n\nT-11\n"))
     assert run("delete", "-") == "Deleted 2 subjects.\n" and ids(tiny) == ["T-10"]
+
+
+def test_importing_an_export_of_tickets(tiny):
+    ada = {"names": ["Ada Brightwater"], "forget": ["Ada Brightwater keeps marmosets."], "descriptions": False}
+    tiny.detector("PUT", "T-1", ada).raise_for_status()
+    tiny.admin("PUT", "subjects/T-1/due-date", json={"date": "2031-01-01"}).raise_for_status()
+    names = [
+        "Ada Lindqvist",
+        *(f"Osric Van{a}{b}ongeren" for a in "bcdfghjklmnprstvwxz" for b in "lrw"),
+        "Will",
+        "Quell",
+    ]
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in [("Sak", "Hvem", "Frist"), *((f"T-{n}", name, "31.03.2031") for n, name in enumerate(names, 1))]:
+        book.active.append(row)
+    book.save(file)
+
+    with AdminClient(tiny.url, tiny.key) as client:
+        preview = client.preview_import(file.getvalue(), PreviewOptions(format="xlsx", column=["1=id", "2=name"]))
+        will, quell, known, osric, *others = preview.rows
+        assert [row.id for row in (will, quell, known, osric)] == ["T-59", "T-60", "T-1", "T-2"]
+        assert will.has_common_name and "single word" in quell.warnings[0] and known.exists
+        assert len(others) == 56 and not any(row.warnings for row in others) and ids(tiny) == ["T-1"]
+
+        struck = next(form.text for form in osric.forms if form.kind == "initials")
+        osric.forget_set.struck_forms = [struck]
+        cases = {row.id: NewCase(forget_set=row.forget_set, due=DueDate(date=row.due)) for row in preview.rows[:4]}
+        with pytest.raises(AdminError, match="Will"):
+            client.import_cases(cases)
+        assert ids(tiny) == ["T-1"]
+        del cases[will.id]
+        assert client.import_cases(cases) == ImportResult(created=2, added_to=1)
+        added_to, created = client.get_subject("T-1"), client.get_subject("T-2")
+        assert (added_to.names, added_to.examples) == (["Ada Brightwater", "Ada Lindqvist"], 1)
+        assert (str(added_to.due.date), str(created.due.date)) == ("2031-01-01", "2031-03-31")
+        assert [form.text for form in client.get_detector("T-2").forms if form.struck] == [struck]
+
+        sooner = NewCase(forget_set=known.forget_set, due=DueDate(date="2030-06-01"))
+        assert client.import_cases({"T-1": sooner}).added_to == 1
+        assert client.get_subject("T-1").due.date == sooner.due.date
