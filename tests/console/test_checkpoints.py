@@ -108,7 +108,7 @@ def test_adding_a_checkpoint_that_failed_its_audit(page, tiny, deployment, back_
     press(row, "Activate")
     expect(dialog).to_contain_text("This undoes no erasure.")
     press(dialog, "Activate")
-    expect(dialog.get_by_role("alert")).to_contain_text("audit")
+    expect(dialog.get_by_role("alert").last).to_contain_text("audit")
     dialog.get_by_label("Reason to override").fill("ticket 7")
     confirm(page, "Activate")
     finish_swap(page, tiny)
