@@ -244,17 +244,17 @@ def test_a_caller_who_keeps_rephrasing_is_slowed_and_shown(company):
 
 
 def test_the_console_for_each_role(company):
-    def signed_in(name):
+    def signed_in(name, address=""):
         page = stack.enter_context(browser.new_context()).new_page()
         page.on("pageerror", lambda error: page.url.startswith(company.url) and faults.append(error))
-        page.goto(f"{company.url}/console")
+        page.goto(f"{company.url}/console{address}")
         if name == "root":
             page.get_by_label("Admin key").fill(name)
             page.keyboard.press("Enter")
             return page
         page.get_by_role("button", name="Sign in with your company account").click()
         company.provider.sign_in_on(page, name)
-        page.wait_for_url(f"{company.url}/console")
+        page.wait_for_url(f"{company.url}/console{address}")
         return page
 
     def confirm(page, action, verb):
@@ -297,7 +297,8 @@ def test_the_console_for_each_role(company):
         assert kiosk.http.get("/v1/models").status_code == 401
         assert_usable(root)
 
-        vera = signed_in("vera")
+        vera = signed_in("vera", "#/replicas")
+        expect(vera.get_by_role("heading", name="Replicas")).to_be_visible()
         key = company.root.detector("GET", "ada").json()["key"]
         for opened in ("Queue", key):
             vera.get_by_role("link", name=opened).click()

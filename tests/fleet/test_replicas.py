@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from lethegate.evidence.export import Export
 from tests.support.browser import chromium
 from tests.support.checkpoints import EMBEDDINGS, add, begin, greedy, held_in_the_drain, noisy_copy, outcome, swap
-from tests.support.console import confirm, go, press, queue_rows, refresh, sign_in, visit
+from tests.support.console import go, press, queue_rows, refresh, sign_in, visit
 from tests.support.fleet import LEASE, LocalFleet, refuses
 from tests.support.keys import holding, temporary_keys
 from tests.support.servers import NAME, until
@@ -93,8 +93,8 @@ def test_the_console_says_which_replica_is_behind(fleet):
                 longer = "UPDATE replicas SET lease_ends = now() + interval '1 hour' WHERE name = %s"
                 database.execute(longer, [younger.state.name])
             press(page, "Shadow", exact=True)
-            confirm(page, "Stop blocking")
-            expect(behind).to_be_visible()
+            press(page, "Stop blocking")
+            until(lambda: refresh(page) or behind.is_visible(), 60)
             go(page, "replicas")
             expect(page.get_by_role("row")).to_contain_text(["Current", "Behind"])
         finally:

@@ -9,7 +9,7 @@ export const isOffered = async () => (await signInCall("GET", "")).single_sign_o
 
 export async function leaveForProvider() {
   const { url, ...attempt } = await signInCall("POST", "/begin", { redirect_uri });
-  sessionStorage.setItem(ATTEMPT, JSON.stringify(attempt));
+  sessionStorage.setItem(ATTEMPT, JSON.stringify({ ...attempt, page: location.hash }));
   location.assign(url);
 }
 
@@ -25,4 +25,5 @@ export async function finishSignIn() {
   if (reply.has("error")) throw new Error(`The provider did not sign you in: ${reply.get("error_description") ?? reply.get("error")}`);
   const { verifier, nonce } = attempt;
   keepKey((await signInCall("POST", "/finish", { code: reply.get("code"), redirect_uri, verifier, nonce })).token);
+  if (attempt.page) location.replace(attempt.page);
 }

@@ -64,7 +64,7 @@ export function Dialog({ title, text, verb, run, onDone, dangerous = false, read
   return html`
     <dialog
       ref=${dialog} class=${wide ? "wide" : ""} aria-labelledby=${titleId} closedby=${isBusy ? "none" : "closerequest"}
-      onClose=${remove} onKeyDown=${onKeyDown}
+      onClose=${remove} onCancel=${(event) => isBusy && event.preventDefault()} onKeyDown=${onKeyDown}
     >
       <form class="stack" aria-busy=${isBusy} onSubmit=${onSubmit} onInput=${() => setTyped("something")}>
         <h2 id=${titleId}>${title}</h2>

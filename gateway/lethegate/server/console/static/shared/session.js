@@ -16,6 +16,6 @@ export const KEY_WITHDRAWN = "The server no longer accepts that key or sign-in."
 // Loading the page afresh leaves no subject's name behind in it.
 export function signOut(cause = "") {
   forgetKey();
-  history.replaceState(cause, "", location.pathname);
+  history.replaceState(cause, "", location.pathname + (cause && location.hash));
   location.reload();
 }
