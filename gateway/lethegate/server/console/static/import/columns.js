@@ -8,16 +8,15 @@ import { html } from "../vendor/preact.js";
 
 const DATE_ORDERS = { "": "Choose…", day_first: "Day first: 01/02 is 1 February", month_first: "Month first: 01/02 is 2 January" };
 
-// `mapping` is what the user has chosen: {fields, header, dates}. Until then the server suggests.
+// `mapping` is what the user has chosen: {fields, header, dates}. The server suggests the rest.
 export function Columns({ preview: { columns, fields, header, problem, asks_for_dates }, mapping, onChange }) {
   const change = (choice) => onChange({ ...mapping, ...choice });
-  // All are sent, so that one choice changes no other column, and so that a doubtful suggestion can be confirmed.
   const shown = Object.fromEntries(columns.map(({ number, field }) => [number, mapping.fields[number] ?? field]));
-  const isConfirmed = Object.keys(mapping.fields).length > 0;
+  const isConfirmed = Object.keys(mapping.fields).length === columns.length;
   const meaning = ({ number, heading }) => html`
     <select
       aria-label="Meaning of ${heading}" value=${shown[number]}
-      onChange=${({ target }) => change({ fields: { ...shown, [number]: target.value } })}
+      onChange=${({ target }) => change({ fields: { ...mapping.fields, [number]: target.value } })}
     >
       ${Object.entries(fields).map(([value, label]) => html`<option value=${value}>${label}</option>`)}
     </select>
@@ -37,7 +36,7 @@ export function Columns({ preview: { columns, fields, header, problem, asks_for_
         <${Select} label="Order of dates" options=${DATE_ORDERS} onChange=${({ target }) => change({ dates: target.value })} />
       `}
       <${Problem}>${problem}<//>
-      ${problem && !isConfirmed && !asks_for_dates && columns.length > 0 && html`
+      ${problem && !isConfirmed && !asks_for_dates && html`
         <div class="actions"><${Button} onClick=${() => change({ fields: shown })}>These meanings are right<//></div>
       `}
     <//>
