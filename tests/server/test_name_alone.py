@@ -1,10 +1,10 @@
 """A forget set that is nothing but a name, on the shared gateway."""
 
 import pytest
-from playwright.sync_api import expect
 
 from tests.support import models
 from tests.support.browser import chromium
+from tests.support.console import confirm, press, sign_in, visit
 from tests.support.subject import REFUSAL
 from tests.support.texts import streamed_text
 
@@ -26,18 +26,14 @@ def test_the_model_supplies_facts_and_none_counts_until_it_is_added(server, tmp_
     answer = streamed_text(server.chat(DESCRIBED, stream=True, max_tokens=30))
     assert answer.endswith(REFUSAL) and "Einstein" not in answer
 
-    with chromium() as browser:
-        page = browser.new_page()
-        page.goto(f"{server.url}/console")
-        page.get_by_label("Admin key").fill(server.key)
-        page.keyboard.press("Enter")
-        page.get_by_role("row").filter(has_text="Albert Einstein").get_by_role("button", name="Facts").click()
+    with chromium() as browser, visit(browser, server.url) as page:
+        sign_in(page, server.key).get_by_role("link", name="Albert Einstein").click()
+        press(page, "Suggest facts")
         dialog = page.get_by_role("dialog")
         dialog.get_by_label("relativity").first.check(timeout=120_000)
         for box in (boxes := dialog.get_by_label("physicist").all()):
             box.check()
-        dialog.get_by_role("button", name="Add").click()
-        expect(dialog).to_be_hidden(timeout=60_000)
+        confirm(page, "Add")
     ticked = server.settled("case")["examples"]
     assert ticked - len(boxes) in (0, 1) and server.score(text=BY_THE_FACTS)["blocked"]
 

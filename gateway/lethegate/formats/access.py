@@ -3,7 +3,17 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints, model_serializer
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_serializer,
+)
 
 KEY_PREFIX = "lg_"
 MAX_KEYS = 10_000
@@ -12,7 +22,16 @@ Role = Literal["caller", "checker", "viewer", "operator", "approver", "admin", "
 INFERENCE_ROLES: tuple[Role, ...] = ("caller", "checker")  # in both, the role that may do most comes first
 STAFF_ROLES: tuple[Role, ...] = ("admin", "operator", "approver", "viewer", "worker")
 
-Team = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+
+def _in_words(value: object, check: ValidatorFunctionWrapHandler) -> object:
+    """Pydantic would quote the pattern."""
+    try:
+        return check(value)
+    except ValidationError:
+        raise ValueError("A team's name is a letter or digit, and up to 63 more or any of . - _") from None
+
+
+Team = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"), WrapValidator(_in_words)]
 Change = Literal["unblock", "delete", "override", "key", "other"]
 ApprovalStatus = Literal["waiting", "approved", "declined", "used", "expired"]
 

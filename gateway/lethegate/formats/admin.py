@@ -101,6 +101,12 @@ class NameForm(BaseModel):
     struck: bool
 
 
+class Cover(BaseModel):
+    way: str = Field(description="Of asking about the subject.")
+    level: Literal["full", "partial", "none"]
+    detail: str
+
+
 class Detector(BaseModel):
     id: str
     key: str = Field(description="Made by the server. Logs and metrics carry this, never the id.")
@@ -111,6 +117,7 @@ class Detector(BaseModel):
     outgoing_names: list[str] = Field(default=[], description="Of older versions; in force until the newest is fitted.")
     forms: list[NameForm] | None = Field(default=None, description="Derived from its names. Null in a list.")
     allowed_phrases: list[str] = []
+    coverage: list[Cover] | None = Field(default=None, description="What the gate stops right now. Null in a list.")
     examples: int
     false_refusals: int = Field(default=0, description="How many have been reported against it.")
     topic_budget: float | None = None

@@ -106,6 +106,8 @@ class Subjects:
         return {record.key: record for record in self._registry.records.values()}
 
     async def _find(self, name: str) -> tuple[str, DetectorRecord | None]:
+        if name not in self._registry.records and name not in self._by_key():
+            await self._registry.catch_up()  # or one that another replica has just registered would pass for deleted
         if record := self._registry.records.get(name) or self._by_key().get(name):
             return record.key, record
         if not await asyncio.to_thread(self._database.history.knows, name):

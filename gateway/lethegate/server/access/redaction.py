@@ -22,6 +22,7 @@ _PLAIN = {
     "CaseReason": {"text"},
     "CaseTotals": {"summary"},
     "Checkpoint": {"method"},
+    "Cover": {"way", "detail"},
     "Decision": {"id", "request_id", "api", "key", "team", "trace_id", "parent_span_id"},
     "DecisionPage": {"next"},
     "Detector": {"notice"},

@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from fastapi.exceptions import RequestValidationError
 
 from lethegate.control.plane import ControlPlane
-from lethegate.control.policy import false_refusals, listed_names, report, verdict
+from lethegate.control.policy import coverage, false_refusals, listed_names, report, verdict
 from lethegate.control.policy.checks import NO_SUCH_DETECTOR, RejectedError
 from lethegate.control.policy.reasons import ScoredText
 from lethegate.control.policy.suggestions import suggested_facts
@@ -51,13 +51,19 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
     def describe(record: DetectorRecord) -> Detector:
         return report.describe(record, registry.policy, control.jobs.progress(record))
 
-    def existing(detector_id: str) -> DetectorRecord:
-        if detector_id not in registry.records:
+    def id_of(name: str) -> str:
+        """A key serves as well as an id, and keeps a name out of the URL."""
+        by_key = (record.id for record in registry.records.values() if record.key == name)
+        return name if name in registry.records else next(by_key, name)
+
+    def existing(name: str) -> DetectorRecord:
+        if (record := registry.records.get(id_of(name))) is None:
             raise RejectedError(NO_SUCH_DETECTOR, status=404)
-        return registry.records[detector_id]
+        return record
 
     async def in_full(record: DetectorRecord) -> Detector:
         described = describe(record)
+        described.coverage = list(coverage.of(record, registry.snapshot, described.quality))
         described.forms = await asyncio.to_thread(listed_names.derived_forms, record.newest)
         return described
 
@@ -71,6 +77,9 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
     async def enforced(records: list[DetectorRecord]) -> list[DetectorRecord]:
         await control.fleet.settle()
         return records
+
+    async def changed(records: list[DetectorRecord]) -> Detector:
+        return await in_full(*await enforced(records))
 
     @routes.get(DETECTORS, dependencies=[VIEW_OR_WORK])
     async def list_detectors() -> DetectorList:
@@ -88,28 +97,27 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
     @routes.put(_ONE, status_code=202, dependencies=[OPERATE])
     async def put_detector(detector_id: Id, forget_set: ForgetSet, actor: Actor) -> Detector:
         """Stores a forget set, enforces its names before it answers, and fits its heads in the background."""
-        return await in_full(*await enforced(await registry.put({detector_id: forget_set}, actor)))
+        return await changed(await registry.put({detector_id: forget_set}, actor))
 
     @routes.patch(DETECTORS + "/{id}/names", status_code=202, dependencies=[OPERATE])
     async def change_names(detector_id: Id, change: NamesChange, actor: Actor) -> Detector:
         """Adds or removes names, strikes or restores their forms, and edits its allow list. All else stays."""
-        return await in_full(*await enforced(await registry.change_names(detector_id, change, actor)))
+        return await changed(await registry.change_names(id_of(detector_id), change, actor))
 
     @routes.patch(DETECTORS + "/{id}/policy", dependencies=[OPERATE])
     async def change_policy(detector_id: Id, change: PolicyChange, actor: Actor) -> Detector:
         """Changes whom it applies to, and what it does on a trigger. This is in force before it answers."""
-        return await in_full(*await enforced(await registry.change_policy(detector_id, change, actor)))
+        return await changed(await registry.change_policy(id_of(detector_id), change, actor))
 
     @routes.patch(_ONE, status_code=202, dependencies=[OPERATE])
     async def set_mode(detector_id: Id, change: ModeChange, actor: Actor) -> Detector:
         """Makes a detector refuse (`block`) or only count its triggers (`shadow`). This waits for no fit."""
-        return await in_full(*await enforced(await registry.set_mode(detector_id, change.mode, actor)))
+        return await changed(await registry.set_mode(id_of(detector_id), change.mode, actor))
 
     @routes.get(_ONE, dependencies=[VIEW_OR_WORK])
     async def get_detector(detector_id: Id) -> Detector:
-        """Gives a detector's status, progress and quality, and the forms of its names. Its key serves as its id."""
-        ids = {record.key: record.id for record in registry.records.values()}
-        return await in_full(registry.records.get(detector_id) or existing(ids.get(detector_id, detector_id)))
+        """Gives a detector's status, quality, coverage and name forms. Its key serves as its id, but in a PUT."""
+        return await in_full(existing(detector_id))
 
     @routes.post(DETECTORS + "/{id}/suggestions", dependencies=[OPERATE])
     async def suggest_facts(detector_id: Id) -> Suggestions:
@@ -125,22 +133,22 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
     @routes.post(DETECTORS + "/{id}/examples", status_code=202, dependencies=[OPERATE])
     async def add_examples(detector_id: Id, body: NewExamples, actor: Actor) -> Detector:
         """Adds examples to a forget set, keeps all else, and refits its heads in the background."""
-        return await in_full(*await enforced(await registry.add_examples(detector_id, body.forget, actor)))
+        return await changed(await registry.add_examples(id_of(detector_id), body.forget, actor))
 
     @routes.post(DETECTORS + "/{id}/examples/remove", status_code=202, dependencies=[OPERATE])
     async def remove_examples(detector_id: Id, removal: ExampleRemoval, actor: Actor) -> Detector:
         """Takes examples or near misses out of a forget set, and refits its heads in the background."""
-        return await in_full(*await enforced(await registry.remove_examples(detector_id, removal, actor)))
+        return await changed(await registry.remove_examples(id_of(detector_id), removal, actor))
 
     @routes.post(DETECTORS + "/{id}/refit", status_code=202, dependencies=[OPERATE])
     async def retry_fit(detector_id: Id, actor: Actor) -> Detector:
         """Tries a fit that has failed again."""
-        return await in_full(*await enforced(await registry.retry_fit(detector_id, actor)))
+        return await changed(await registry.retry_fit(id_of(detector_id), actor))
 
     @routes.delete(_ONE, status_code=204, dependencies=[OPERATE])
     async def delete_detector(detector_id: Id, actor: Actor) -> None:
         """Answers once it is out of force. SQLite overwrites its examples at once, and PostgreSQL on a purge."""
-        await registry.delete(detector_id, actor)
+        await registry.delete(id_of(detector_id), actor)
         await control.fleet.settle()
 
     @routes.get(ADAPTERS, dependencies=[VIEW])
@@ -204,7 +212,7 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
     @routes.post(DETECTORS + "/{id}/false-refusals/withdraw", status_code=202, dependencies=[OPERATE])
     async def withdraw_false_refusals(detector_id: Id, body: Withdrawal, actor: Actor) -> Detector:
         """Withdraws reports. Their texts may pass until the refit has ended."""
-        return await in_full(*await enforced(await registry.withdraw_false_refusals(detector_id, body.texts, actor)))
+        return await changed(await registry.withdraw_false_refusals(id_of(detector_id), body.texts, actor))
 
     return routes
 
@@ -219,4 +227,5 @@ async def _render(chat_tokens: ChatTokens, request: ScoreRequest) -> list[int]:
         return await chat_tokens(request.messages or [{"role": "user", "content": request.text}])
     except UnrenderableChatError as error:
         field = "messages" if request.messages else "text"
-        raise RequestValidationError([{"loc": ("body", field), "msg": str(error)}]) from None
+        cause = str(error).partition(" (parameter=")[0]  # vLLM adds the name of a field of its own
+        raise RequestValidationError([{"loc": ("body", field), "msg": cause}]) from None
