@@ -72,6 +72,10 @@ class HistoryStore:
     def newest(self) -> list[Event]:
         return self._events(sa.select(history).order_by(history.c.number.desc()).limit(NEWEST_EVENTS))[::-1]
 
+    def newest_number(self) -> int:
+        with self._connection.reading() as connection:
+            return connection.scalar(sa.select(sa.func.max(history.c.number))) or 0
+
     def knows(self, key: str) -> bool:
         return bool(self._events(sa.select(history).where(history.c.subject == key).limit(1)))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from lethegate.control.cases.assessment import CaseFacts, assess
 from lethegate.control.cases.queue import page_of
@@ -23,6 +24,7 @@ class CaseService:
         self._registry, self._fleet, self._database = registry, fleet, registry.database
         self._subjects, self._fit_jobs = subjects, fit_jobs
         self._warnings: dict[str, tuple[DetectorRecord, object, list[str]]] = {}
+        self._last_queued: tuple[PolicySnapshot, object, list[Subject]] | None = None
 
     async def get(self, name: str) -> Case:
         subject = await self._subjects.get(name)
@@ -37,7 +39,7 @@ class CaseService:
         snapshot = self._registry.snapshot
 
         def read() -> CasePage:
-            cases = self._assessed(self._open(self._subjects.read_all(snapshot)), snapshot)
+            cases = self._assessed(self._queued(snapshot), snapshot)
             return page_of(cases, query, snapshot.policy.version, may_see_names)
 
         return await asyncio.to_thread(read)
@@ -86,6 +88,13 @@ class CaseService:
             raise RejectedError(
                 f"The case {missing[0]} was deleted, so nothing was changed. Add that subject again.", "subjects", 409
             )
+
+    def _queued(self, snapshot: PolicySnapshot) -> list[Subject]:
+        """Each erasure takes queries to confirm. Whatever changes a standing or a due date leaves an event."""
+        moment, known = (self._database.history.newest_number(), datetime.now(UTC).date()), self._last_queued
+        if not (known and known[0] is snapshot and known[1] == moment):
+            known = self._last_queued = snapshot, moment, self._open(self._subjects.read_all(snapshot))
+        return known[2]
 
     def _open(self, subjects: list[Subject]) -> list[Subject]:
         """Deleting a subject closes its case, unless that left it to an erasure, which a swap can undo."""
