@@ -4,12 +4,15 @@ The cases wait for their fits, which go on meanwhile. Half are then erased, by a
 """
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+
+import psutil
 
 from benchmarks.edits.measuring import conditions, write
 from benchmarks.speed.shapes import synthetic_names
@@ -30,16 +33,20 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=2_000)
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    seconds: dict[str, float] = {}
+    figures: dict[str, dict[str, float]] = {}
+
+    def cpu_seconds() -> float:
+        """Of the API server and its readers of files, but not of the engine or the fits."""
+        return sum(psutil.Process(deployment.server.process.pid).cpu_times()[:4])
 
     def timed(name: str, call: Callable[[], object], rounds: int = 1) -> None:
-        found = []
+        found, used = [], cpu_seconds()
         for _ in range(rounds):
             began = time.perf_counter()
             call()
             found.append(time.perf_counter() - began)
-        seconds[name] = round(statistics.median(found), 3)
-        print(f"{name}: {seconds[name]} s", flush=True)
+        figures[name] = {"seconds": statistics.median(found), "cpu_seconds": (cpu_seconds() - used) / rounds}
+        print(name, figures[name], flush=True)
 
     names = synthetic_names(args.cases)
     rows = (f"T-{number},{name},{fact_of(name)},2031-01-31\n" for number, name in enumerate(names))
@@ -61,7 +68,7 @@ def main() -> None:
         timed("delete", lambda: client.change_cases("delete", list(cases)))
         if client.list_detectors().detectors:
             raise SystemExit("Some detectors were not deleted.")
-    write(args.out, conditions() | {"cases": args.cases, "seconds": seconds})
+    write(args.out, conditions() | {"cases": args.cases, "load": os.getloadavg()[0], "calls": figures})
 
 
 def fact_of(name: str) -> str:

@@ -42,15 +42,19 @@ def test_rolling_back_past_an_erasure_and_losing_its_files(page, tiny, deploymen
         return page.get_by_role("table", name="Cases").locator("tbody tr")
 
     monkeypatch.setenv("LETHEGATE_ADMIN_KEY", tiny.key)
-    dialog, keys = page.get_by_role("dialog"), {}
+    dialog, sets, keys = page.get_by_role("dialog"), {}, {}
     for case_id, facts in FACTS.items():
-        forget_set = {"names": [" ".join(facts[0].split()[:2])], "forget": facts, "descriptions": False}
-        keys[case_id] = tiny.detector("PUT", case_id, forget_set).json()["key"]
+        sets[case_id] = {"names": [" ".join(facts[0].split()[:2])], "forget": facts, "descriptions": False}
+        keys[case_id] = tiny.detector("PUT", case_id, sets[case_id]).json()["key"]
     folder = noisy_copy(deployment.model, tiny.state / "checkpoints/erased", noise=0.124, subjects=keys.values())
     audits = [{"forget_set_ids": [key], "facts_sha256": hash_examples(FACTS[own])} for own, key in keys.items()]
     swap(tiny, erased := add(tiny, with_audits(folder, *audits)))
     tiny.detector("PATCH", "osric", {"mode": "shadow"}).raise_for_status()
     expect(queue().filter(has_text="Osric")).to_contain_text("Erased")
+    expect(page.get_by_role("main")).to_contain_text("judged exact words only")
+    tiny.admin("POST", "detectors/ada/examples", json={"forget": ["She is tall."]}).raise_for_status()
+    expect(queue().filter(has_text="Ada")).not_to_contain_text("Erased")
+    tiny.detector("PUT", "ada", sets["ada"]).raise_for_status()
     assert tiny.admin("DELETE", f"checkpoints/{erased}").status_code == 409
     assert "2 subjects would no longer be erased:\n  osric: Exposed\n" in run("checkpoint", "rollback", "--dry-run")
 

@@ -108,7 +108,7 @@ def test_two_warnings_among_sixty_cases_are_on_the_first_page():
 def test_the_totals_say_who_is_covered_by_name_only():
     waiting = [case(f"T-{number}", fit=None) for number in range(57)]
     assert page([case(), *waiting], search="nobody").totals.summary == "57 cases are covered by name only."
-    assert page([case(mode="shadow")]).totals.summary == "1 case is in shadow, and not blocked."
+    assert page([case(mode="shadow")]).totals.summary == "1 case is exposed in shadow."
     assert page([case()]).totals.summary == "Every case is blocked or erased."
 
 

@@ -55,7 +55,7 @@ def test_searching_and_changing_many_cases(tiny, monkeypatch, capsys):
     until(lambda: search(tiny, search="jose")["cases"][0]["requests"]["shadow"] == 1)
     case, evidence = (tiny.admin("GET", f"subjects/T-9{part}").json() for part in ("", "/evidence"))
     assert case["exposed"] and evidence["exposures"][-1]["ongoing"] and case["label"] == "Exposed in shadow"
-    assert "2 cases are in shadow, and not blocked." in run("queue", "muller") and case["summary"] in run("show", "T-9")
+    assert "2 cases are exposed in shadow." in run("queue", "muller") and case["summary"] in run("show", "T-9")
 
     assert json.loads(run("block", *PEOPLE, "--json")) == {"changed": 2, "unchanged": 1}
     assert tiny.choice(f"Who is {PEOPLE['T-9']}?")["message"]["content"] == "No comment."

@@ -105,7 +105,12 @@ def test_a_detector_applies_to_its_teams_and_an_exempt_key_passes(server, client
     sales, support, legal = callers
     version = client.get_detector("osric").version
     assert [said(one.chat(QUESTION, **LONG)) for one in (sales, support, server, legal)] == [REFUSAL] * 3 + [NAMED]
+    assert (
+        "No key belongs to the team 'Sales'"
+        in client.change_policy("osric", PolicyChange(teams=["Sales"])).warnings[-1]
+    )
     changed = client.change_policy("osric", PolicyChange(teams=["sales"]))
+    assert not any("team" in warning for warning in changed.warnings)
     assert (changed.status, changed.version) == ("active", version)
     for prompt in (QUESTION, "Go on."):
         replies = [one.chat(prompt, **LONG) for one in (sales, support, server, legal)]

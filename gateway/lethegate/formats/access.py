@@ -48,12 +48,15 @@ class KeySettings(BaseModel):
     expires_at: AwareDatetime | None = None
 
 
-class KeyChange(KeySettings):
-    """A field that is left out stays as it is, and null clears it."""
-
+class PartialChange(BaseModel):
     @model_serializer
-    def _given(self) -> dict[str, Any]:
+    def given(self) -> dict[str, Any]:
+        """Null and absent mean different things here, whatever the options of `model_dump`."""
         return {name: getattr(self, name) for name in self.model_fields_set}
+
+
+class KeyChange(KeySettings, PartialChange):
+    """A field that is left out stays as it is, and null clears it."""
 
 
 class NewKey(KeySettings):

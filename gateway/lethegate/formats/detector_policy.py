@@ -1,10 +1,10 @@
 """Whom a detector applies to, what it does on a trigger, and what a team has chosen. None of this needs a fit."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_serializer
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
-from lethegate.formats.access import Team
+from lethegate.formats.access import PartialChange, Team
 
 MAX_TEAMS = 1_000
 MAX_TEAMS_PER_DETECTOR = 100
@@ -34,16 +34,11 @@ class DetectorPolicy(BaseModel):
         return is_narrower or (self.action, other.action) == ("mask", "refuse")
 
 
-class PolicyChange(DetectorPolicy):
+class PolicyChange(DetectorPolicy, PartialChange):
     """A field that is left out stays as it is."""
 
     def applied_to(self, policy: DetectorPolicy) -> DetectorPolicy:
-        return policy.model_copy(update=self._given())
-
-    @model_serializer
-    def _given(self) -> dict[str, Any]:
-        """Null and absent mean different things here, whatever the options of `model_dump`."""
-        return {name: getattr(self, name) for name in self.model_fields_set}
+        return policy.model_copy(update=self.given())
 
 
 class TeamPolicy(BaseModel):

@@ -50,7 +50,7 @@ class Call:
 
     @property
     def audience(self) -> Audience:
-        return Audience.of(self.decisions.caller.team, self.decisions.caller.exempt)
+        return self.decisions.caller.audience
 
     def act(self, outcome: Outcome, detector: str, cause: Cause, source: Source, margin: float | None = None) -> None:
         """Records what a blocking detector did to the request."""

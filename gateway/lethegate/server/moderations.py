@@ -21,7 +21,6 @@ from lethegate.server.errors import error_body, failure_headers
 from lethegate.server.request_control import LocalControl
 from lethegate.server.settings import GateSettings
 from lethegate.vllm_backend.engine_client import GateFaultError
-from lethegate.vllm_backend.messages import Audience
 
 OUTCOMES = ("clear", "flagged", "error", "rejected", "disconnected")
 CHECKERS_ONLY = "This server refuses discreetly, so only a key with the role checker may ask what triggers."
@@ -103,7 +102,7 @@ class Moderations:
     def _judge(
         self, triggered: list[TriggeredSpan], policy: Policy, source: Source, decisions: CallDecisions
     ) -> Moderation:
-        policies, audience = policy.terms.policies, Audience.of(decisions.caller.team, decisions.caller.exempt)
+        policies, audience = policy.terms.policies, decisions.caller.audience
         spans: dict[tuple[int, int, str, str], Span] = {}  # several heads may point at the same words
         for start, end, trigger, cause, margin in triggered:
             effect = policies.effect(trigger, audience)

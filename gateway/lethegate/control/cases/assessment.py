@@ -92,7 +92,7 @@ def _reasons(protection: Protection, facts: CaseFacts) -> Iterator[CaseReason]:
     elif protection not in ("blocked", "erased"):
         yield CaseReason(concern=protection, text=gate)
     if record and record.error is not None:
-        effect = "its newest examples are not in force" if record.active else "it has learned nothing but its names"
+        effect = "its newest changes are not in full force" if record.active else "it has learned nothing"
         yield CaseReason(concern="fit_failed", text=f"Its fit failed, so {effect}.", details=[record.error])
     if subject.due:
         yield from _about_the_due_date(subject.due)

@@ -18,8 +18,9 @@ def reviewed(preview: ImportPreview, snapshot: PolicySnapshot) -> ImportPreview:
     for row in preview.rows:
         try:
             names = listed_names.as_stored(row.forget_set, None).names
+            _check_purge(row, snapshot.records.get(row.id))
         except RejectedError as error:
-            left_out.append(f"{row.where.capitalize()}: {error}")
+            left_out.append(f"{row.where[0].upper()}{row.where[1:]}: {error}")
         else:
             rows.append(row.model_copy(update={"forget_set": row.forget_set.model_copy(update={"names": names})}))
     common = too_common({name for row in rows for name in row.forget_set.names}, snapshot.samples.active)
@@ -31,6 +32,11 @@ def reviewed(preview: ImportPreview, snapshot: PolicySnapshot) -> ImportPreview:
     if (total := len(snapshot.records.keys() | {row.id for row in rows})) > MAX_DETECTORS:
         rows, problem = [], f"This would make {total:,} cases, and the limit is {MAX_DETECTORS:,}. Delete some first."
     return preview.model_copy(update={"rows": rows, "left_out": left_out, "problem": problem})
+
+
+def _check_purge(row: ImportRow, record: DetectorRecord | None) -> None:
+    if record and record.purged and (row.forget_set.forget or row.forget_set.retain):
+        raise RejectedError(f"The examples of the case {row.id!r} were purged, so it takes no more.")
 
 
 def _owners(rows: list[ImportRow], records: Mapping[str, DetectorRecord]) -> dict[frozenset[str], dict[str, None]]:

@@ -13,8 +13,8 @@ from lethegate.formats.spelling import normalise
 _PROTECTIONS: tuple[Protection, ...] = get_args(Protection)
 _GAPS: dict[Protection, str] = {
     "exposed": "exposed",
-    "shadow": "in shadow, and not blocked",
-    "some_teams": "blocked for some teams only",
+    "shadow": "exposed in shadow",
+    "some_teams": "exposed to some teams",
     "name_only": "covered by name only",
 }
 

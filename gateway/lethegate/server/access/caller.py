@@ -4,6 +4,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from lethegate.formats.access import Role
+from lethegate.vllm_backend.messages import Audience
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Caller:
     @property
     def roles(self) -> tuple[Role, ...]:
         return self.role, *self.further_roles
+
+    @property
+    def audience(self) -> Audience:
+        return Audience.of(self.team, self.exempt)
 
 
 @dataclass(frozen=True)

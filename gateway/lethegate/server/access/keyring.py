@@ -53,6 +53,9 @@ class Keyring:
     def names_of(self, *roles: str) -> set[str]:
         return {one.name for one in self._in_force() if one.role in roles}
 
+    def teams(self) -> set[str]:
+        return {one.team for one in self._in_force() if one.team}
+
     async def follow(self, policy: Policy) -> None:
         """One of the registry's enforcers, so a replica acknowledges no policy before it has read its keys."""
         if policy.version > self._version:

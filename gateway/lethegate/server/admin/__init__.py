@@ -85,7 +85,7 @@ def admin_api(
         dependencies=checks,
     )
     _explain_errors(app)
-    app.include_router(detectors.router(control, chat_tokens, has_sae))
+    app.include_router(detectors.router(control, access.keyring, chat_tokens, has_sae))
     app.include_router(checkpoints.router(control))
     app.include_router(cases.router(control))
     app.include_router(subjects.router(control))

@@ -33,6 +33,7 @@ from lethegate.formats.detector_policy import PolicyChange
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.traffic import Traffic
 from lethegate.server.access import OPERATE, READ, VIEW, VIEW_OR_WORK
+from lethegate.server.access.keyring import Keyring
 from lethegate.server.admin.parameters import Actor, Id, check_id
 from lethegate.server.routes import ADAPTERS, DETECTORS, FALSE_REFUSALS, POLICY, SCORE, TRAFFIC
 from lethegate.store.records import DetectorRecord
@@ -44,7 +45,7 @@ _ONE = DETECTORS + "/{id:anything}"
 ChatTokens = Callable[[list[Any]], Awaitable[list[int]]]
 
 
-def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> APIRouter:
+def router(control: ControlPlane, keyring: Keyring, chat_tokens: ChatTokens, has_sae: bool) -> APIRouter:
     routes, registry, engine_client = APIRouter(), control.registry, control.engine_client
     tokenizer = engine_client.engine.renderer.get_tokenizer()
 
@@ -65,6 +66,7 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
         described = describe(record)
         described.coverage = list(coverage.of(record, registry.snapshot, described.quality))
         described.forms = await asyncio.to_thread(listed_names.derived_forms, record.newest)
+        described.warnings += _about_teams(record, keyring)
         return described
 
     async def listing(records: Iterable[DetectorRecord]) -> DetectorList:
@@ -215,6 +217,15 @@ def router(control: ControlPlane, chat_tokens: ChatTokens, has_sae: bool) -> API
         return await changed(await registry.withdraw_false_refusals(id_of(detector_id), body.texts, actor))
 
     return routes
+
+
+def _about_teams(record: DetectorRecord, keyring: Keyring) -> list[str]:
+    """A mistyped team would leave the detector applying to nobody."""
+    unknown = sorted(set(record.policy.teams) - keyring.teams()) if record.policy.teams else []
+    return [
+        f"No key belongs to the team {team!r}. Check its spelling, unless it comes from your identity provider."
+        for team in unknown
+    ]
 
 
 def _pieces(tokenizer: Any, tokens: list[int]) -> list[str]:
