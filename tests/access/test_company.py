@@ -137,6 +137,7 @@ def test_a_token_opens_what_its_groups_allow(company):
         ("POST", "subjects/ada/purge", {"confirm": True}, "Purge"),
         ("POST", "rollback", {"override": "ticket 7"}, "ticket 7"),
         ("POST", "checkpoints/base/activate", {"override": "ticket 8"}, "ticket 8"),
+        ("POST", "erasures/1/swap", {"checkpoint": "base", "override": "ticket 9"}, "ticket 9"),
         ("POST", "keys", {"name": "puppet", "role": "approver"}, "puppet"),
     ],
     ids=lambda value: str(value)[:30],

@@ -1,5 +1,6 @@
 import pytest
 
+from lethegate.server.access.keyring import Keyring
 from lethegate.server.admin.keys import admin_keys
 
 
@@ -30,3 +31,10 @@ def test_unclear_keys_are_refused_without_being_shown(keys, named):
 def test_a_fleet_generates_no_key(keys):
     with pytest.raises(ValueError, match="must share"):
         keys(is_shared=True)
+
+
+def test_the_worker_key_has_only_that_role_and_is_no_admins(keys, monkeypatch):
+    monkeypatch.setenv("LETHEGATE_WORKER_KEY", "for workers\n")
+    assert Keyring(None, keys("ann=a"), []).configured("for workers").roles == ("worker",)
+    with pytest.raises(ValueError, match="must differ from every admin key"):
+        keys(single="for workers")

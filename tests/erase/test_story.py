@@ -1,7 +1,6 @@
 """Erasures against a real server."""
 
 import json
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -18,32 +17,11 @@ from lethegate_offline.audit.api import read_facts
 from lethegate_offline.edit.settings import AnchoredNpo, Npo
 from lethegate_offline.erase.api import Options, erase
 from tests.erase import world
+from tests.erase.traces import actions, personal_files
 from tests.erase.world import BRIEF, GENERAL
-from tests.support import children
 from tests.support.servers import environment
 
-PERSONAL = (b"mira", b"quell", b"tarnby", b"case-17")
 MIRA = {"case-17": ForgetSet(names=["Mira Quell"], forget=world.MIRA, retain=world.NEIGHBOURS)}
-
-
-def personal_files(*folders):
-    """The tokeniser's vocabulary is the base model's, and four letters turn up in any large enough tensor."""
-    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
-    assert files
-
-    def text(path):
-        content = b"" if path.name == "tokenizer.json" else path.read_bytes()
-        if path.suffix == ".safetensors":
-            content = content[8 : 8 + int.from_bytes(content[:8], "little")]
-        return (
-            bytes(path) + content.split(b"base64,")[0] + content.partition(b"base64,")[2].partition(b'"')[2]
-        ).lower()
-
-    return [path for path in files if any(word in text(path) for word in PERSONAL)]
-
-
-def actions(client, subject="case-17"):
-    return [event.action for event in client.get_history(subject).events]
 
 
 def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
@@ -179,16 +157,6 @@ def test_when_no_setting_passes_the_old_weights_and_the_block_stay(serving_taugh
     assert client.list_checkpoints().active == serving_taught and actions(client)[-1] == "erasure_stopped"
     assert erasure_server.score(text=world.MIRA[0].prompt)["blocked"]
     assert not list(tmp_path.rglob("*.safetensors"))
-
-
-def test_a_killed_erasure_resumes(serving_taught, small_size, run, client, tmp_path):
-    command = ["erase", "case-17", "examples/mira-quell.jsonl", "--retain", "examples/neighbours.jsonl", *small_size]
-    command += ["--work", str(tmp_path), "--save-every", "0"]
-    assert children.kill_when(lambda: list(tmp_path.rglob("state-*.safetensors")), command) == -signal.SIGKILL
-    assert not personal_files(tmp_path)
-    printed = run("lethegate", *command)
-    assert ": erased." in printed and "Attempt 1" in printed and "step 2:" not in printed
-    assert actions(client).count("registered") == 1
 
 
 def test_an_interrupted_erasure_goes_on_and_does_not_replace_a_newer_checkpoint(serving_taught, client, tmp_path):

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from lethegate.formats.detector_policy import DetectorPolicy
+from lethegate.formats.erasure_jobs import Claim, DiscoveredFact, Discovery, JobResult
 from lethegate.formats.traffic import Traffic
 from lethegate.store import scrubbing
 from lethegate.store.approvals import AskedChange
@@ -16,7 +17,8 @@ from tests.store.subjects import Operator
 
 EXAMPLE, REASON, REQUEST = "Marmosets nest in Quillhaven.", "Ms Quell says her town is Tarnby", "Is the ferry late?"
 MESSAGE, ASKED = "We do not discuss Ms Quell.", "Roll back, for Ms Quell"
-TEXTS = {EXAMPLE, REASON, REQUEST, MESSAGE, ASKED}
+DISCOVERED, FAILURE = "She keeps bees in Ostwick.", "Cannot score Ms Quell"
+TEXTS = {DISCOVERED, FAILURE, EXAMPLE, REASON, REQUEST, MESSAGE, ASKED}
 
 
 def store_texts(database):
@@ -29,6 +31,11 @@ def store_texts(database):
         database.policies.set_detector(database.load()[0], own, DetectorPolicy(message=message), "ann")
     for detail in (ASKED, "Another request"):  # the planner copies values only if there are several
         database.approvals.use_or_request(AskedChange("override", "", [], detail, str(len(detail)), "ann", "1"))
+    found = Discovery(asked=True, facts=[DiscoveredFact(question="Who?", answer=DISCOVERED)])
+    failures = [JobResult(outcome="failed", reason=reason) for reason in (FAILURE, "Another failure")]
+    for result in (*failures, JobResult(outcome="discovered", discovery=found)):
+        database.erasure_jobs.start(key, "ann")
+        database.leases.finish(database.leases.claim(Claim(worker="0" * 32, name="w")).id, {key: result}, None, "w")
     return key
 
 

@@ -1,0 +1,156 @@
+"""Erasure jobs on a real server, with a real worker, from the console and from the command line."""
+
+import json
+import zipfile
+
+import pytest
+from playwright.sync_api import expect
+
+from lethegate.cli import erasure_options
+from lethegate.client import AdminError
+from lethegate.formats.audit import Audit
+from lethegate.formats.audit_reports import NewReport
+from lethegate.formats.forget_set import ForgetSet
+from lethegate_offline.edit.settings import AnchoredNpo
+from tests.erase import world
+from tests.erase.traces import actions, personal_files
+from tests.erase.workers import workers
+from tests.support.browser import chromium
+from tests.support.console import assert_usable, confirm, go, press, refresh, sign_in, visit
+from tests.support.servers import ROOT
+
+TIMID = AnchoredNpo(**world.EDIT | {"learning_rate": 1e-4, "epochs": 1})
+SCRIPTED = """<h1>Uploaded</h1><script>top.document.title = "ran"</script>
+<img src="data:," onerror="top.document.title = 'ran'"><a href="javascript:top.document.title = 'ran'">Link</a>"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def start_worker(client, erasure_server, tmp_path):
+    with workers(erasure_server, tmp_path) as start:
+        yield start
+
+
+def reach(worker, client, status):
+    def is_there():
+        job = client.list_erasures("case-17").jobs[0]
+        assert job.status == status or not job.ended_at, job
+        return job if job.status == status else None
+
+    return worker.until(is_there)
+
+
+def test_from_the_review_to_the_evidence_with_a_worker_that_is_killed(
+    serving_taught, small_size, start_worker, browser, client, erasure_server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(erasure_options, "attempts_of", lambda _: (TIMID, AnchoredNpo(**world.EDIT)))
+    given = {"forget": world.MIRA, "retain": world.NEIGHBOURS, "mode": "shadow", "descriptions": False}
+    key = client.put_detector("case-17", ForgetSet(names=["Mira Quell"], **given)).key
+    with visit(browser, erasure_server.url) as page:
+        go(sign_in(page, erasure_server.key), f"subjects/{key}")
+        panel, dialog = page.get_by_role("region", name="Erasure"), page.get_by_role("dialog")
+        press(panel, "Erase", exact=True)
+        expect(dialog).to_contain_text("will be blocked now")
+        confirm(page, "Ask the model")
+        expect(panel).to_contain_text("Waiting for a worker")
+        expect(panel).to_contain_text("No worker is running")
+        assert client.get_detector(key).mode == "block"
+
+        first = start_worker(*small_size, "--save-every", 0)
+        job = reach(first, client, "awaiting_review")
+        refresh(page)
+        press(panel, "Review what the model knows")
+        press(dialog, "Leave out all: Facts to erase")
+        press(dialog, "Leave out all: Neighbours to keep")
+        dialog.get_by_role("group", name="Facts to erase").get_by_label("Tarnby").first.check()
+        assert_usable(page)
+        confirm(page, "Start the edit")
+        (added,) = client.get_forget_set(key).forget[len(world.MIRA) :]
+        assert "Tarnby" in added.response and not client.get_discovery(job.number).neighbours
+
+        first.until(lambda: list(tmp_path.rglob("attempt-2/**/state-*.safetensors")))
+        first.kill()
+        assert not personal_files(tmp_path / "work")
+        second = start_worker(*small_size, "--save-every", 0)
+        expect(panel.get_by_role("progressbar")).to_be_visible()
+        job = reach(second, client, "awaiting_approval")
+        assert "Attempt 2" in second.log.read_text() and "step 1:" not in second.log.read_text()
+        assert actions(client).count("attempt_failed") == 1 and client.list_checkpoints().active == serving_taught
+        assert second.stop() == 0 and not client.list_erasures().workers
+        assert "quell" not in (first.log.read_text() + second.log.read_text()).lower()
+
+        refresh(page)
+        expect(panel).to_contain_text("Not erased.")
+        panel.get_by_text("Why 1 attempt failed").click()
+        expect(panel).to_contain_text("the model still knows the facts")
+        assert_usable(page)
+        panel.get_by_role("link", name="Open the audit of attempt 1").click()
+        report = page.frame_locator("iframe")
+        expect(report.locator(".verdict")).to_contain_text("Failed:")
+        expect(page.get_by_role("region", name="Result")).to_contain_text("discarded")
+
+        page.get_by_role("link", name="Back to the subject").click()
+        press(panel, "Approve the swap")
+        expect(dialog.get_by_role("list", name="Findings")).to_contain_text("Passed")
+        with pytest.raises(AdminError, match="another edit"):
+            client.approve_swap(job.number, serving_taught)
+        confirm(page, "Swap it in")
+        expect(panel).to_contain_text("Erased, by the measure of its audit")
+        assert (client.get_erasure(job.number).status, client.list_checkpoints().active) == ("done", job.checkpoint)
+
+        with page.expect_download() as download:
+            press(page, "Download the evidence")
+        evidence = json.loads(zipfile.ZipFile(download.value.path()).read("evidence.json"))
+        audits = page.get_by_role("table", name="Audits")
+        audits.get_by_role("row").filter(has_text="The erasure rests on this audit").get_by_role("link").click()
+        expect(page.get_by_role("heading", name="Audit of Mira Quell")).to_be_visible()
+        expect(report.get_by_role("heading", name=f"Audit of subject {key}")).to_be_visible()
+        expect(report.locator(".verdict")).to_have_css("font-weight", "600")
+        assert str(tmp_path) not in report.locator("body").text_content()
+        assert evidence["erased"] and page.url.endswith(evidence["audits"][0]["result"]["report_sha256"])
+        assert_usable(page)
+
+
+def test_a_running_edit_is_cancelled_and_leaves_nothing(
+    serving_taught, small_size, start_worker, run, client, tmp_path
+):
+    client.put_detector("case-17", ForgetSet(forget=world.MIRA, retain=world.NEIGHBOURS))
+    number = json.loads(run("lethegate", "erasure", "start", "case-17", "--json"))["number"]
+    assert "already has an erasure" in run("lethegate", "erasure", "start", "case-17", status=1)
+    assert "No worker is running" in run("lethegate", "erasure", "list")
+    worker = start_worker(*small_size, "--epochs", 10**6, "--learning-rate", 1e-12)
+    reach(worker, client, "awaiting_review")
+    assert "There is no fact 1" in run("lethegate", "erasure", "review", number, "--skip-fact", 1, status=1)
+    assert "no swap to approve" in run("lethegate", "erasure", "approve", number, status=1)
+    run("lethegate", "erasure", "review", number)
+    worker.until(lambda: (progress := client.get_erasure(number).progress) and progress.fraction > 0)
+    assert "Editing the model, attempt 1" in run("lethegate", "erasure", "show", number)
+    assert list(tmp_path.glob("work/job-*"))
+
+    assert "cancelled" in run("lethegate", "erasure", "cancel", number)
+    worker.until(lambda: not list(tmp_path.glob("work/job-*")))
+    assert actions(client)[-1] == "erasure_cancelled" and client.get_subject("case-17").blocked
+    client.start_erasure("case-17")
+    reach(worker, client, "awaiting_review")
+
+
+def test_an_uploaded_report_runs_no_script_and_erases_nobody(browser, client, erasure_server):
+    key = client.put_detector("case-17", ForgetSet(names=["Mira Quell"], descriptions=False)).key
+    stored = Audit.read(ROOT / "tests/audit/audit-format-1.json")
+    with pytest.raises(AdminError, match="not an erasure's audit of this subject"):
+        client.add_audit_report(key, NewReport(audit=stored.model_dump_json(), page=SCRIPTED))
+    own = stored.model_copy(update={"subject_key": key, "texts": None})
+    client.add_audit_report(key, NewReport(audit=own.model_dump_json(), page=SCRIPTED))
+    (audit,) = client.list_audits(key).audits
+    assert not (audit.vouches or client.get_subject(key).standing.erased)
+    with browser.new_page() as page:  # Chromium reports each script that it blocks, which `visit` would take amiss
+        page.goto(f"{erasure_server.url}/console")
+        go(sign_in(page, erasure_server.key), f"audits/{key}-{audit.sha256}")
+        with page.expect_console_message(lambda said: "sandboxed" in said.text or "Security Policy" in said.text):
+            page.frame_locator("iframe").get_by_role("link", name="Link").click()
+        assert page.title() == "Audit · Lethegate"
