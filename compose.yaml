@@ -1,4 +1,4 @@
-# One gateway on one GPU, with Prometheus and Grafana. docs/how-to/deploy.md shows how to start it.
+# One gateway on one GPU, with a worker, Prometheus and Grafana. docs/how-to/deploy.md shows how to start it.
 name: lethegate
 
 services:
@@ -13,6 +13,7 @@ services:
       VLLM_API_KEY: ${VLLM_API_KEY:?set it to the key that clients will send}
       LETHEGATE_ADMIN_KEYS:
       LETHEGATE_ADMIN_KEY:
+      LETHEGATE_WORKER_KEY: &worker-key ${LETHEGATE_WORKER_KEY:?set it to a new key, which the worker will send}
       LETHEGATE_SIGNING_KEY:
       LETHEGATE_OIDC_CLIENT_SECRET:
       OTEL_EXPORTER_OTLP_HEADERS:
@@ -35,6 +36,33 @@ services:
       resources:
         reservations:
           devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
+
+  worker:
+    image: lethegate
+    pull_policy: never # it is the server's
+    entrypoint: [lethegate, worker]
+    command: --name=worker --work=/var/lib/lethegate ${WORKER_FLAGS:-}
+    environment:
+      LETHEGATE_URL: http://lethegate:${ADMIN_PORT:-8000}
+      LETHEGATE_WORKER_KEY: *worker-key
+      LETHEGATE_JUDGE_KEY:
+      HF_TOKEN:
+      # The server fills its own GPU, so the worker takes the CPU unless this gives it the number of another.
+      CUDA_VISIBLE_DEVICES: ${WORKER_GPU:-}
+    volumes:
+      - worker:/var/lib/lethegate
+      - checkpoints:/checkpoints
+      - cache:/home/lethegate/.cache
+    depends_on: [lethegate]
+    healthcheck: { disable: true } # the image's own asks a server
+    init: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    restart: unless-stopped
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: all, capabilities: [gpu] }]
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -64,6 +92,7 @@ configs:
 
 volumes:
   state:
+  worker:
   checkpoints:
   cache:
   prometheus:

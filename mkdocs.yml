@@ -34,6 +34,7 @@ nav:
       - how-to/check-other-models.md
       - how-to/decisions.md
       - how-to/erase.md
+      - how-to/worker.md
       - how-to/evidence.md
       - how-to/edit.md
       - how-to/audit.md

@@ -161,6 +161,16 @@ tests:
     promql_expr_test:
       - {expr: *fired, eval_time: 11m, exp_samples: [{labels: '{alertname="LethegateFitFailed"}', value: 1}]}
 
+  - name: the worker stops while an erasure is queued
+    interval: 1m
+    input_series:
+      - *ready
+      - {series: 'lethegate_erasure_jobs{job="m", instance="a", status="queued_for_edit"}', values: 1x40}
+      - {series: 'lethegate_erasure_workers{job="m", instance="a"}', values: 1x19 0x20}
+    promql_expr_test:
+      - {expr: *fired, eval_time: 19m}
+      - {expr: *fired, eval_time: 36m, exp_samples: [{labels: '{alertname="LethegateNoWorker"}', value: 1}]}
+
   - name: a swap halts after its first replica
     interval: 1m
     input_series:

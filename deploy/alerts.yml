@@ -94,6 +94,15 @@ groups:
         annotations:
           summary: A forget set could not be fitted, so only its names and any older heads are in force.
 
+      - alert: LethegateNoWorker
+        expr: >
+          max by (job) (lethegate_erasure_jobs{status=~"queued_for_discovery|discovering|queued_for_edit|editing"}) > 0
+          and max by (job) (lethegate_erasure_workers) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Erasures are waiting, and no worker is running.
+
       - alert: LethegateSwapFailed
         expr: sum by (job) (increase(lethegate_swaps_total{outcome="failed"}[30m])) > 0
         labels: {severity: warning}

@@ -11,7 +11,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from lethegate.cli.main import build_parser
-from lethegate.formats.state_dir import SIGNING_KEY_VARIABLE
+from lethegate.formats.state_dir import SIGNING_KEY_VARIABLE, WORKER_KEY_VARIABLE
 from lethegate.server import arguments
 from lethegate.server.access.flags import CLIENT_SECRET_VARIABLE
 from tests.support.servers import ROOT
@@ -19,10 +19,10 @@ from tests.test_deploy import locked
 
 CHART = "deploy/helm/lethegate"
 FLEET = {"replicas": 2, "postgresql": True, "gpus": 2, "serviceMonitor": {"enabled": True}, "drainSeconds": 90}
-PASSWORDS = {"VLLM_API_KEY": "for clients", "GRAFANA_PASSWORD": "for Grafana"}
+PASSWORDS = {"VLLM_API_KEY": "for clients", "GRAFANA_PASSWORD": "for Grafana", WORKER_KEY_VARIABLE: "for the worker"}
 ISSUER, SPANS = "https://id.example.org", "http://collector:4318/v1/traces"
 OPTIONAL_SECRETS = {SIGNING_KEY_VARIABLE, CLIENT_SECRET_VARIABLE, "OTEL_EXPORTER_OTLP_HEADERS"}
-WORKLOADS = ("StatefulSet", "Job")
+WORKLOADS = ("server", "job", "worker")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
@@ -75,6 +75,7 @@ def test_compose_publishes_and_scrapes_the_port_of_the_admin_api(tool, tmp_path,
     assert served_by_the_image(gateway["command"], tmp_path).admin_port == admin_port
     assert [published["target"] for published in gateway["ports"]] == sorted({8000, port})
     assert gateway["environment"]["LETHEGATE_URL"] == f"http://127.0.0.1:{port}"
+    assert project["services"]["worker"]["environment"]["LETHEGATE_URL"] == f"http://lethegate:{port}"
     assert yaml.safe_load(project["configs"]["targets"]["content"]) == [{"targets": [f"lethegate:{port}"]}]
 
 
@@ -92,7 +93,18 @@ def test_compose_starts_a_server_that_has_time_to_drain(services, tmp_path):
     args = served_by_the_image(gateway["command"], tmp_path)
     assert gateway["stop_grace_period"] == "1m0s" and args.drain_deadline < 60
     assert {*map(str, args.checkpoint_store), "/var/lib/lethegate"} <= {v["target"] for v in gateway["volumes"]}
-    assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
+
+
+def test_compose_starts_a_worker_with_its_own_key_and_a_lasting_folder(tool):
+    services = composed(tool, WORKER_FLAGS="--max-subjects 3", LETHEGATE_ADMIN_KEY="for admins")["services"]
+    worker, server = services["worker"], services["lethegate"]
+    args = build_parser(["worker"]).parse_args(worker["entrypoint"][1:] + worker["command"])
+    own, servers = ({v["target"]: v["source"] for v in one["volumes"]} for one in (worker, server))
+    assert args.max_subjects == 3 and own[str(args.work)] not in servers.values()
+    assert own["/checkpoints"] == servers["/checkpoints"] and worker["image"] == server["image"]
+    assert worker["environment"][WORKER_KEY_VARIABLE] == server["environment"][WORKER_KEY_VARIABLE] == "for the worker"
+    assert "for admins" not in worker["environment"].values()
 
 
 def test_compose_mounts_files_that_exist_and_name_its_services(services):
@@ -169,6 +181,21 @@ def test_a_fleet_is_served_probed_and_scraped(helm):
     assert scraped["spec"]["selector"] == made["Service", "lg"]["spec"]["selector"] == pod["metadata"]["labels"]
 
 
+def test_the_chart_starts_a_worker_with_its_own_key_and_a_lasting_folder(helm):
+    made = objects(helm("template", "lg", CHART, worker={"gpus": 1, "args": ["--max-subjects", 3]}))
+    workers = made["StatefulSet", "lg-worker"]
+    worker = container(workers)
+    args = build_parser(["worker"]).parse_args(worker["args"])
+    assert (args.max_subjects, worker["resources"]["limits"]["nvidia.com/gpu"]) == (3, 1)
+    assert {"name": "LETHEGATE_URL", "value": "http://lg:8000"} in worker["env"]
+    assert secrets(workers) & secrets(made["StatefulSet", "lg"]) == {WORKER_KEY_VARIABLE, "HF_TOKEN"}
+    assert workers["spec"]["template"]["metadata"]["labels"] != made["Service", "lg"]["spec"]["selector"]
+    writable = {mount["name"]: mount["mountPath"] for mount in worker["volumeMounts"] if not mount.get("readOnly")}
+    (lasting,) = workers["spec"]["volumeClaimTemplates"]
+    assert args.work.is_relative_to(writable[lasting["metadata"]["name"]]) and writable["checkpoints"] == "/checkpoints"
+    assert ("StatefulSet", "lg-worker") not in objects(helm("template", "lg", CHART, worker={"replicas": 0}))
+
+
 def test_one_replica_needs_no_database_and_no_operator(helm):
     made = objects(helm("template", "lg", CHART, gpus=0, checkpoints={"existingClaim": "mine"}))
     assert {kind for kind, _ in made} == {"StatefulSet", "Service", "ServiceAccount"}
@@ -205,15 +232,17 @@ def test_the_chart_passes_on_sign_in_spans_and_secrets(helm, require_key):
 
 def test_pods_run_as_a_service_account_that_a_cloud_can_know(helm):
     def accounts(job=None, **account):
-        made = objects(helm("template", "lg", CHART, serviceAccount=account, job={"args": ["erase"]} | (job or {})))
-        pods = {kind: item["spec"]["template"]["spec"] for (kind, _), item in made.items() if kind in WORKLOADS}
+        own = {"job": {"args": ["erase"]} | (job or {}), "worker": job or {}}
+        made = objects(helm("template", "lg", CHART, serviceAccount=account, **own))
+        templates = [item["spec"]["template"] for item in made.values() if "template" in item.get("spec", {})]
+        pods = {one["metadata"]["labels"]["app.kubernetes.io/component"]: one["spec"] for one in templates}
         created = {name: a["metadata"]["annotations"] for (kind, name), a in made.items() if kind == "ServiceAccount"}
         return created, [pods[kind]["serviceAccountName"] for kind in WORKLOADS]
 
     role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/reader"}
-    assert accounts(annotations=role) == ({"lg": role}, ["lg", "lg"])
-    assert accounts({"serviceAccountName": "writer"}, create=False, name="reader") == ({}, ["reader", "writer"])
-    assert accounts(create=False) == ({}, ["default", "default"])
+    assert accounts(annotations=role) == ({"lg": role}, ["lg"] * 3)
+    assert accounts({"serviceAccountName": "writer"}, create=False, name="reader") == ({}, ["reader", "writer", "writer"])
+    assert accounts(create=False) == ({}, ["default"] * 3)
 
 
 @pytest.mark.parametrize(

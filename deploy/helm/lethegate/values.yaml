@@ -5,7 +5,7 @@ imagePullSecrets: []
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 # More flags for `lethegate serve`, such as [--max-model-len=8192].
 args: []
-# More variables for servers and Jobs, as in a container's `env`.
+# More variables for servers, workers and Jobs, as in a container's `env`.
 env: []
 
 # More than one needs `postgresql`.
@@ -13,9 +13,9 @@ replicas: 1
 # Keep the policy in the database that the Secret's LETHEGATE_DATABASE names, and not in SQLite.
 postgresql: false
 
-# A Secret of yours, so that no key passes through Helm's records. It holds VLLM_API_KEY and LETHEGATE_ADMIN_KEY,
-# and may hold LETHEGATE_ADMIN_KEYS, LETHEGATE_DATABASE, HF_TOKEN, LETHEGATE_SIGNING_KEY (for evidence),
-# LETHEGATE_OIDC_CLIENT_SECRET and OTEL_EXPORTER_OTLP_HEADERS.
+# A Secret of yours, so that no key passes through Helm's records. It holds VLLM_API_KEY, LETHEGATE_ADMIN_KEY and
+# LETHEGATE_WORKER_KEY, and may hold LETHEGATE_ADMIN_KEYS, LETHEGATE_DATABASE, HF_TOKEN, LETHEGATE_SIGNING_KEY (for
+# evidence), LETHEGATE_JUDGE_KEY, LETHEGATE_OIDC_CLIENT_SECRET and OTEL_EXPORTER_OTLP_HEADERS.
 secret: lethegate
 # Callers use stored keys or tokens, so the Secret need not hold VLLM_API_KEY.
 requireKey: false
@@ -54,7 +54,7 @@ storage:
   state: 100Gi
   home: 100Gi
 
-# The volume that Jobs write checkpoints to and every replica reads, at /checkpoints.
+# The volume that workers and Jobs write checkpoints to and every replica reads, at /checkpoints.
 checkpoints:
   existingClaim: ""
   className: ""
@@ -73,6 +73,20 @@ serviceMonitor:
   enabled: false
   interval: 15s
   labels: {}
+
+# Carries out the erasures that are started in the console. Only one edit runs at a time, so one is enough.
+worker:
+  replicas: 1
+  # More flags for `lethegate worker`, such as [--store=s3://BUCKET/PREFIX].
+  args: []
+  # 0 or 1. A CPU serves only for a small model, but a GPU is held even while there is nothing to erase.
+  gpus: 0
+  resources:
+    requests: { cpu: 4, memory: 16Gi }
+  # Downloaded models, and what an edit resumes from.
+  storage: 200Gi
+  # An existing account that may write to the bucket. Default: the servers'.
+  serviceAccountName: ""
 
 # One run of `lethegate`, such as [erase, request-4711, /input/forget.csv]. Rendered only when `args` is set.
 job:

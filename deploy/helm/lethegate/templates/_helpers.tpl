@@ -53,7 +53,7 @@ http://{{ .Release.Name }}{{ with .Values.adminPort }}-admin:{{ int . }}{{ else 
     secretKeyRef: { name: {{ (first .).Values.secret | quote }}, key: {{ index . 1 }}, optional: {{ last . }} }
 {{- end }}
 
-{{/* What the pods of servers and Jobs share. */}}
+{{/* What the pods of servers, workers and Jobs share. */}}
 {{- define "lethegate.pod" -}}
 # No pod calls the Kubernetes API. A cloud's workload identity does not need this token.
 automountServiceAccountToken: false

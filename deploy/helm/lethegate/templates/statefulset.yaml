@@ -37,7 +37,7 @@ spec:
           env:
             {{- include "lethegate.fromSecret" (list . "VLLM_API_KEY" .Values.requireKey) | nindent 12 }}
             {{- include "lethegate.fromSecret" (list . "LETHEGATE_ADMIN_KEY" false) | nindent 12 }}
-            {{- range list "LETHEGATE_ADMIN_KEYS" "HF_TOKEN" "LETHEGATE_SIGNING_KEY" "LETHEGATE_OIDC_CLIENT_SECRET" "OTEL_EXPORTER_OTLP_HEADERS" }}
+            {{- range list "LETHEGATE_ADMIN_KEYS" "LETHEGATE_WORKER_KEY" "HF_TOKEN" "LETHEGATE_SIGNING_KEY" "LETHEGATE_OIDC_CLIENT_SECRET" "OTEL_EXPORTER_OTLP_HEADERS" }}
             {{- include "lethegate.fromSecret" (list $ . true) | nindent 12 }}
             {{- end }}
             {{- with .Values.adminPort }}
