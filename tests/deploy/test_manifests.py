@@ -241,7 +241,10 @@ def test_pods_run_as_a_service_account_that_a_cloud_can_know(helm):
 
     role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/reader"}
     assert accounts(annotations=role) == ({"lg": role}, ["lg"] * 3)
-    assert accounts({"serviceAccountName": "writer"}, create=False, name="reader") == ({}, ["reader", "writer", "writer"])
+    assert accounts({"serviceAccountName": "writer"}, create=False, name="reader") == (
+        {},
+        ["reader", "writer", "writer"],
+    )
     assert accounts(create=False) == ({}, ["default"] * 3)
 
 

@@ -1,6 +1,7 @@
 """Erasure jobs on a real server, with a real worker, from the console and from the command line."""
 
 import json
+import socket
 import zipfile
 
 import pytest
@@ -17,6 +18,7 @@ from tests.erase.traces import actions, personal_files
 from tests.erase.workers import workers
 from tests.support.browser import chromium
 from tests.support.console import assert_usable, confirm, go, press, refresh, sign_in, visit
+from tests.support.proxy import proxy_to
 from tests.support.servers import ROOT
 
 TIMID = AnchoredNpo(**world.EDIT | {"learning_rate": 1e-4, "epochs": 1})
@@ -34,6 +36,24 @@ def browser():
 def start_worker(client, erasure_server, tmp_path):
     with workers(erasure_server, tmp_path) as start:
         yield start
+
+
+@pytest.fixture
+def proxy(erasure_server):
+    with proxy_to(erasure_server) as proxy:
+        yield proxy
+
+
+class StoppedServer:
+    """A port on which nothing listens. It counts the calls that a proxy passes on."""
+
+    def __init__(self, port):
+        self.port, self.calls = port, 0
+
+    @property
+    def url(self):
+        self.calls += 1
+        return f"http://127.0.0.1:{self.port}"
 
 
 def reach(worker, client, status):
@@ -79,7 +99,7 @@ def test_from_the_review_to_the_evidence_with_a_worker_that_is_killed(
         second = start_worker(*small_size, "--save-every", 0)
         expect(panel.get_by_role("progressbar")).to_be_visible()
         job = reach(second, client, "awaiting_approval")
-        assert "Attempt 2" in second.log.read_text() and "step 1:" not in second.log.read_text()
+        assert "Attempt 2" in second.log.read_text() and "step 2:" not in second.log.read_text()
         assert actions(client).count("attempt_failed") == 1 and client.list_checkpoints().active == serving_taught
         assert second.stop() == 0 and not client.list_erasures().workers
         assert "quell" not in (first.log.read_text() + second.log.read_text()).lower()
@@ -116,21 +136,27 @@ def test_from_the_review_to_the_evidence_with_a_worker_that_is_killed(
         assert_usable(page)
 
 
-def test_a_running_edit_is_cancelled_and_leaves_nothing(
-    serving_taught, small_size, start_worker, run, client, tmp_path
+def test_an_edit_outlasts_the_server_and_leaves_nothing_when_cancelled(
+    serving_taught, small_size, proxy, start_worker, run, client, erasure_server, tmp_path
 ):
     client.put_detector("case-17", ForgetSet(forget=world.MIRA, retain=world.NEIGHBOURS))
     number = json.loads(run("lethegate", "erasure", "start", "case-17", "--json"))["number"]
     assert "already has an erasure" in run("lethegate", "erasure", "start", "case-17", status=1)
     assert "No worker is running" in run("lethegate", "erasure", "list")
-    worker = start_worker(*small_size, "--epochs", 10**6, "--learning-rate", 1e-12)
+    worker = start_worker(*small_size, "--epochs", 10**6, "--learning-rate", 1e-12, "--url", proxy.url)
     reach(worker, client, "awaiting_review")
     assert "There is no fact 1" in run("lethegate", "erasure", "review", number, "--skip-fact", 1, status=1)
     assert "no swap to approve" in run("lethegate", "erasure", "approve", number, status=1)
     run("lethegate", "erasure", "review", number)
+    worker.until(lambda: "Claimed the edit" in worker.log.read_text())
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        proxy.upstream = stopped = StoppedServer(unused.getsockname()[1])
+        worker.until(lambda: stopped.calls >= 3)
+        proxy.upstream = erasure_server
     worker.until(lambda: (progress := client.get_erasure(number).progress) and progress.fraction > 0)
     assert "Editing the model, attempt 1" in run("lethegate", "erasure", "show", number)
-    assert list(tmp_path.glob("work/job-*"))
+    assert list(tmp_path.glob("work/job-*")) and worker.log.read_text().count("Claimed the edit") == 1
 
     assert "cancelled" in run("lethegate", "erasure", "cancel", number)
     worker.until(lambda: not list(tmp_path.glob("work/job-*")))

@@ -27,6 +27,7 @@ function Review({ subject, job }) {
       title=${["What the model knows of ", theirs(titleOf(subject))]} verb="Start the edit" wide
       text=${`These are the model's own words, and may be wrong. ${own}`} run=${canOperate() ? run : undefined} ready=${Boolean(discovery.data)}
     >
+      ${subject.standing.erased && html`<p class="warning">If you keep a new fact, the subject no longer counts as erased until this erasure ends.</p>`}
       <${Loaded} from=${discovery}>
         ${(found) => html`
           <${Choices}
