@@ -69,7 +69,7 @@ def test_from_the_review_to_the_evidence_with_a_worker_that_is_killed(
     serving_taught, small_size, start_worker, browser, client, erasure_server, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(erasure_options, "attempts_of", lambda _: (TIMID, AnchoredNpo(**world.EDIT)))
-    given = {"forget": world.MIRA, "retain": world.NEIGHBOURS, "mode": "shadow", "descriptions": False}
+    given = {"forget": world.MIRA[1:], "retain": world.NEIGHBOURS, "mode": "shadow", "descriptions": False}
     key = client.put_detector("case-17", ForgetSet(names=["Mira Quell"], **given)).key
     with visit(browser, erasure_server.url) as page:
         go(sign_in(page, erasure_server.key), f"subjects/{key}")
@@ -90,8 +90,8 @@ def test_from_the_review_to_the_evidence_with_a_worker_that_is_killed(
         dialog.get_by_role("group", name="Facts to erase").get_by_label("Tarnby").first.check()
         assert_usable(page)
         confirm(page, "Start the edit")
-        (added,) = client.get_forget_set(key).forget[len(world.MIRA) :]
-        assert "Tarnby" in added.response and not client.get_discovery(job.number).neighbours
+        assert client.get_forget_set(key).forget == [*world.MIRA[1:], world.MIRA[0]]
+        assert not client.get_discovery(job.number).neighbours
 
         first.until(lambda: list(tmp_path.rglob("attempt-2/**/state-*.safetensors")))
         first.kill()

@@ -6,6 +6,8 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from lethegate.formats.audit import Audit
+from lethegate.formats.erasure_jobs import Claim
 from lethegate.formats.forget_set import Exchange
 from lethegate.formats.traffic import Traffic
 from lethegate.store.checkpoints import describe
@@ -80,6 +82,23 @@ def test_the_fourth_format_opens_whole_and_its_history_hashes_as_it_did(tmp_path
         "bob",
     )
     assert database.decisions.counts()[mira.key]["refused"] == 1 and database.swaps.get(2).override == "ticket 7"
+
+
+def test_the_fifth_format_opens_whole_and_its_edit_can_be_taken_over(tmp_path):
+    shutil.copy(SAMPLE.with_name("format-5.db"), tmp_path / FILE)
+    database = Database(tmp_path)
+    assert database.history.check().hash == "e5fdb0c85fc723e7c56569d5d4bad0d8e3f46065258345392cf3d3ff05f55e73"
+    editing, failed, done = database.erasure_jobs.recent().jobs
+    assert (editing.stalled, editing.progress.fraction, done.status) == (True, 0.25, "done")
+    assert (failed.reason, failed.attempts[0].reasons) == ("None passed.", ["Verdict.", "Known."])
+    lease = database.leases.claim(Claim(worker="0" * 32, name="new"))
+    assert lease.subjects[editing.key].facts[0].answer == "In Tarnby."
+    uploaded, recorded = database.audit_reports.of(done.key)
+    report = database.audit_reports.get(done.key, uploaded.sha256)
+    assert (report.page, Audit.model_validate_json(report.audit).subject_key) == ("<h1>Audit</h1>", done.key)
+    assert recorded.vouches and recorded.checkpoint == done.checkpoint
+    assert [bool(one.removed_at) for one in database.checkpoints.all().values()] == [False, True]
+    assert {one.key: one.superseded_names for one in database.load()[1]}[failed.key] == ("Old Name",)
 
 
 def test_a_newer_format_is_refused_untouched(tmp_path):

@@ -21,6 +21,7 @@ _CONSEQUENCES = [
     "the set is submitted again or deleted.",
     "A checkpoint that changes the layers up to the tap cannot be confirmed to block it. Activating one needs an "
     "override, unless the subject is erased in it.",
+    "An erasure that is under way is cancelled, and what the model said for it is removed. Audits' reports stay.",
     "Later erasures cannot audit it again, so nothing would show if they brought it back.",
     "If its facts were audited or are being erased, their hash stays. It can confirm an exact guess at all of them.",
     "Its id, listed names and refusal message stay until the detector is deleted.",

@@ -56,7 +56,7 @@ function Choices({ legend, hint, empty, all, leftOut, onChange }) {
   `;
   const isWhole = !leftOut.length;
   return html`
-    <fieldset class="choices">
+    <fieldset class="discovered">
       <legend>${legend}${all.length > 0 && ` (${all.length - leftOut.length} of ${all.length})`}</legend>
       <p class="hint">${all.length ? hint : empty}</p>
       ${all.length > 1 && canOperate() && html`
