@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.browser import chromium
 from tests.support.console import sign_in, visit
+from tests.support.fits import fits_held
 
 
 @pytest.fixture(scope="module")
@@ -20,3 +21,9 @@ def visitor(browser, tiny):
 def page(visitor, tiny):
     """The queue, signed in as an admin."""
     return sign_in(visitor, tiny.key)
+
+
+@pytest.fixture
+def no_fits(tiny):
+    with fits_held(tiny):
+        yield

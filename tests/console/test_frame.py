@@ -107,6 +107,35 @@ def test_support_finds_why_a_request_was_refused(page, tiny):
     assert_usable(page)
 
 
+def test_each_dialog_suits_a_phone_and_gives_the_keyboard_its_place_back(page, tiny, no_fits):
+    long_name = "Wolfeschlegelsteinhausenbergerdorff" * 2
+    key = tiny.detector("PUT", "x" * 200, {"names": [f"Hubert {long_name}"], "forget": [long_name]}).json()["key"]
+    subject = [
+        "Put in shadow",
+        "Set a due date",
+        "Delete",
+        "Add a name",
+        "Choose the forms",
+        "Remove",
+        "Erase",
+        "Purge",
+    ]
+    dialog = page.get_by_role("dialog")
+    for address, buttons in {f"subjects/{key}": subject, "checkpoints": ["Add a checkpoint"]}.items():
+        go(page, address)
+        for name in buttons:
+            (button := page.get_by_role("button", name=name).first).press("Enter")
+            expect(dialog.get_by_role("button").last).to_be_enabled()
+            assert_usable(page)
+            page.keyboard.press("Escape")
+            expect(button).to_be_focused()
+    for address, scheme in ((f"subjects/{key}", "light"), ("queue", "dark")):
+        page.emulate_media(color_scheme=scheme)
+        go(page, address)
+        expect(page.get_by_text(long_name).first).to_be_visible()
+        assert_usable(page)
+
+
 def test_rates_come_from_one_process_at_a_time(visitor):
     """Two replicas behind a load balancer, at 60 and 120 a minute; then the first restarts."""
     readings = [(0, 1, 100), (2, 2, 5000), (4, 1, 104), (6, 2, 5008), (8, 3, 0), (10, 3, 1)]

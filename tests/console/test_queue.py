@@ -36,7 +36,7 @@ def tabs_from(page, start, end):
             return tabs
 
 
-def test_sixty_tickets_from_their_export_to_their_deletion(page, tiny):
+def test_sixty_tickets_from_their_export_to_their_deletion(page, tiny, no_fits):
     dialog, rows = page.get_by_role("dialog"), queue_rows(page)
     expect(page.get_by_text("No cases yet")).to_be_visible()
     tickets = [f"{number},Erasure request,{name},01/02/2099" for number, name in enumerate(PEOPLE[:58], 1)]

@@ -10,7 +10,8 @@ MARKUP = '<img src=x onerror=alert(1)> & "José" ?#%2F'
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 844}
 
 _AXE = """async () => {
-    const { violations } = await axe.run({ resultTypes: ["violations"] });
+    const shown = document.querySelector("dialog[open]") ?? document;
+    const { violations } = await axe.run(shown, { resultTypes: ["violations"] });
     return violations.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`));
 }"""
 _CUT_OFF = """() => [...(document.querySelector("dialog[open]") ?? document.body).querySelectorAll("*")]

@@ -1,6 +1,6 @@
 // The dialog that opens one case. The server reads its file of examples, as it does for the commands.
 
-import { admin, segment } from "../shared/api.js";
+import { admin } from "../shared/api.js";
 import { useData } from "../shared/data.js";
 import { Dialog } from "../shared/dialog.js";
 import { Check, Field, lines, Select, TextArea } from "../shared/form.js";
@@ -27,7 +27,6 @@ export function AddSubject() {
     const fromFile = read?.forget_set ?? { names: [] };
     const names = [...new Set([...lines(fields.names), ...fromFile.names])];
     if (!read && !names.length) throw new Error("Give a name, a file of examples, or both.");
-    segment(id); // throws for an id that the subject's page could not use
     const forget_set = {
       ...fromFile,
       names,
