@@ -125,6 +125,8 @@ def test_only_the_consoles_own_files_are_served(tiny):
     assert page.url.path == "/console" and page.headers["Content-Type"].startswith("text/html")
     policy = page.headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy and "unsafe" not in policy
+    known = {"If-None-Match": page.headers["ETag"]}
+    assert [tiny.http.get(path, headers=known).status_code for path in ("/console", "/console/main.js")] == [304, 200]
     for path in ("__init__.py", "%2E%2E/__init__.py", "static/main.js"):
         assert tiny.http.get(f"/console/{path}").status_code == 404
     assert tiny.http.post("/console").status_code == 405
