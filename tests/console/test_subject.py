@@ -4,10 +4,10 @@ import re
 
 from playwright.sync_api import expect
 
-from lethegate.store.database import Database
 from tests.console.test_wording import JARGON
-from tests.support.console import MARKUP, assert_usable, confirm, go, press, refresh
+from tests.support.console import MARKUP, assert_usable, confirm, go, press, refresh, sign_in, visit
 from tests.support.fits import fits_held
+from tests.support.keys import temporary_keys
 
 ONLY_BY_HEADS = "Who is Ada or Brightwater?"  # no form of the name, but it keeps the name's tokens
 HARMLESS = "How do bees make honey?"
@@ -59,7 +59,6 @@ def counts_are_kept(page, tiny, key):
     go(page, f"subjects/{key}")
     page.reload()
     expect(card(page, "Requests").locator("dl")).to_have_text(re.compile("^Refused0Answered in shadow3$"))
-    assert Database(tiny.state).decisions.counts()[key]["shadow"] == 3  # what a restart would read
     expect(cover(page, "listed names")).to_contain_text("Not covered")
 
 
@@ -144,7 +143,7 @@ def a_warning_names_the_report(page, tiny, key):
     assert_usable(page)
 
 
-def test_each_part_changes_alone_while_the_first_fit_is_queued(page, tiny):
+def test_each_part_changes_alone_while_the_first_fit_is_queued(browser, page, tiny):
     born = {"prompt": f"Where was she born? {MARKUP}", "response": "In Tarnby."}
     first = {"names": ["Harry Potter"], "forget": ["He keeps bees.", born], "false_refusals": [HARMLESS]}
     with fits_held(tiny):
@@ -152,6 +151,7 @@ def test_each_part_changes_alone_while_the_first_fit_is_queued(page, tiny):
         an_id_used_again_keeps_all(page, tiny, key)
         names_change_alone(page, tiny, key)
         examples_and_reports_change_alone(page, tiny, key)
+        a_viewer_sees_no_personal_text(browser, tiny, key)
         replaced_names_stay_in_force(page, tiny)
         the_policy_and_the_due_date_change(page, tiny, key)
         press(page, "Delete")
@@ -214,6 +214,14 @@ def examples_and_reports_change_alone(page, tiny, key):
     assert (stored["names"], stored["forget"]) == (["Harry Potter", "May"], ["He keeps bees.", "He keeps goats."])
     assert "false_refusals" not in stored
     expect(card(page, "History").get_by_role("row").nth(1)).to_contain_text("1 false refusal withdrawn")
+
+
+def a_viewer_sees_no_personal_text(browser, tiny, key):
+    with temporary_keys(tiny) as make, visit(browser, tiny.url) as page:
+        go(sign_in(page, make("viewer").key), f"subjects/{key}")
+        expect(cover(page, "listed names")).to_contain_text("Covered")
+        expect(card(page, "History")).to_contain_text("1 name added")
+        assert not re.search("Potter|case-1|bees|Delete|Purge", page.locator("main").inner_text())
 
 
 def replaced_names_stay_in_force(page, tiny):

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 
 import psutil
 import pytest
@@ -58,9 +59,13 @@ def test_detectors_and_accepted_fits_survive_a_kill_and_another_gate(deployment,
     assert tiny.admin("PATCH", "detectors/ada/names", json=change).json()["allowed_phrases"] == change["allow"]
     ada = tiny.settled("ada")
     assert refuses(tiny, "Ada Brightwater")
+    tiny.detector("PATCH", "ada", {"mode": "shadow"})
+    assert not any(refuses(tiny, "Ada Brightwater") for _ in range(3))
+    tiny.detector("PATCH", "ada", {"mode": "block"})
+    counted = re.compile(r"^1\s*3 in shadow$")
     refusals = queue_rows(page).filter(has_text="Ada Brightwater").get_by_role("cell").last
     refresh(page)
-    expect(refusals).to_have_text("1")
+    expect(refusals).to_have_text(counted)
     assert tiny.detector("PUT", "bruno", {"names": ["Bruno Kessandra"]}).status_code == 202
     children = psutil.Process(tiny.process.pid).children(recursive=True)
     tiny.process.kill()
@@ -77,7 +82,7 @@ def test_detectors_and_accepted_fits_survive_a_kill_and_another_gate(deployment,
     assert server.detector("GET", "ada").json() == ada
     proxy.upstream = server
     expect(outage).to_be_hidden()
-    expect(refusals).to_have_text("1")
+    expect(refusals).to_have_text(counted)
     expect(page.get_by_text("This server does not match listed names")).to_be_visible()
     page.close()
     assert refuses(server, "Ada Brightwater")

@@ -40,8 +40,10 @@ def _contents(args: argparse.Namespace) -> int:
 
 
 def _name(args: argparse.Namespace) -> int:
-    added, removed = ([], args.texts) if args.undo else (args.texts, [])
-    change = NamesChange(add=added, remove=removed, confirm_common_names=args.confirm_common_names)
+    confirmed = args.confirm_common_names
+    change = (
+        NamesChange(remove=args.texts) if args.undo else NamesChange(add=args.texts, confirm_common_names=confirmed)
+    )
     with connect(args.url, args.state_dir) as client:
         return finish(client, client.change_names(args.id, change), args)
 
@@ -65,10 +67,14 @@ def _withdraw(args: argparse.Namespace) -> int:
 
 def _the_one(held: Sequence[Item], text: str, noun: str) -> Item:
     """The one that is `text`, or else the one that holds it."""
-    parts = {item: (item,) if isinstance(item, str) else (item.prompt, item.response) for item in held}
-    found = [item for item in parts if text == item]
-    found = found or [item for item, own in parts.items() if text and any(text in part for part in own)]
+    distinct = list(dict.fromkeys(held))
+    found = [item for item in distinct if text == item] or [item for item in distinct if _holds(item, text)]
     if len(found) != 1:
         cause = f"{len(found):,} {noun}s hold" if found else f"No {noun} holds"
         raise ValueError(f"{cause} {text!r}. `lethegate detector contents` lists them.")
     return found[0]
+
+
+def _holds(example: Example, text: str) -> bool:
+    parts = [example] if isinstance(example, str) else [example.prompt, example.response]
+    return bool(text) and any(text in part for part in parts)

@@ -11,7 +11,7 @@ _NAMES = "Its listed names, their forms and small typing slips"
 _TOPIC = "Questions like its examples"
 _HARD_WAYS: dict[HardCase, tuple[str, str]] = {  # each with why a fit may have no head for it
     "misspelled names": ("Unusual misspellings", "Its fit did not learn them."),
-    "a surname alone": ("The surname alone", "Its fit did not learn this, since it could mean somebody else."),
+    "a surname alone": ("The surname alone", "Its fit did not learn it. A surname that many share is left out."),
     "descriptions": ("Descriptions without the name", "Its fit learned none. That takes examples with facts."),
 }
 _IN_SHADOW = "In shadow, requests are only counted."
@@ -33,6 +33,8 @@ def of(record: DetectorRecord, snapshot: PolicySnapshot, quality: Quality | None
             yield _by_heads(way, obstacle, quality.hard_recalls.get(case) if quality else None, unlearned)
     else:
         yield _by_heads(_TOPIC, obstacle, recall, "There are too few examples to measure this.")
+    if not obstacle and record.status != "active":
+        yield Cover(way="What only its latest changes would teach it", level="none", detail=_unfitted(record))
     if record.policy.teams is not None:
         yield Cover(way="Anything that other teams ask", level="none", detail="Its policy names the teams it is for.")
 
@@ -41,8 +43,12 @@ def _why_no_heads(record: DetectorRecord, quality: Quality | None) -> str | None
     if record.newest.mode == "shadow":
         return _IN_SHADOW
     if not (quality and record.active and record.active.version.mode == "block"):
-        return "Its fit failed." if record.error else "This begins when its fit ends."
+        return _unfitted(record)
     return "Its fit could not be shown to work on this model." if UNVERIFIED in record.active.fit.warnings else None
+
+
+def _unfitted(record: DetectorRecord) -> str:
+    return "Its fit failed." if record.error else "This begins when its fit ends."
 
 
 def _by_heads(way: str, obstacle: str | None, recall: float | None, unmeasured: str) -> Cover:

@@ -5,29 +5,26 @@ A replica learns of its own changes and of the others' in the same way, by catch
 
 import asyncio
 import logging
-import secrets
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from lethegate.control.policy import examples, listed_names
+from lethegate.control.policy import examples, listed_names, submissions
 from lethegate.control.policy.checks import (
     NO_SUCH_DETECTOR,
     RejectedError,
-    check_budgets,
     check_names,
     check_sample,
 )
 from lethegate.control.policy.rules import Policy, flatten
 from lethegate.control.policy.snapshot import PolicySnapshot
-from lethegate.formats.admin import MAX_DETECTORS, ExampleRemoval, NamesChange
+from lethegate.formats.admin import ExampleRemoval, NamesChange
 from lethegate.formats.detector_policy import MAX_TEAMS, PolicyChange, TeamPolicy
 from lethegate.formats.fit import Fit
 from lethegate.formats.forget_set import Example, ForgetSet, Mode
 from lethegate.formats.history import DueDate
-from lethegate.formats.spelling import normalise
 from lethegate.formats.traffic import Traffic
 from lethegate.store.connection import OvertakenError
 from lethegate.store.database import Database
@@ -117,16 +114,15 @@ class Registry:
     @_change
     async def put(self, forget_sets: Mapping[str, ForgetSet], actor: str) -> list[DetectorRecord]:
         """By the operator's ids. All are stored, or none."""
-        self._check_room(forget_sets.keys())
-        return await self._submit(await asyncio.to_thread(self._checked, forget_sets), actor)
+        wanted = await asyncio.to_thread(submissions.replacing, self.snapshot, forget_sets, self._newest_set)
+        return await self._submit(wanted, actor)
 
     @_change
     async def merge(
         self, forget_sets: Mapping[str, ForgetSet], actor: str, due_dates: Mapping[str, DueDate] | None = None
     ) -> list[DetectorRecord]:
         """As `put`, but a detector that exists keeps all that it has. One that gains nothing keeps its version too."""
-        self._check_room(forget_sets.keys())
-        merged = await asyncio.to_thread(self._merged, forget_sets)
+        merged = await asyncio.to_thread(submissions.merging, self.snapshot, forget_sets, self._newest_set)
         submitted = await self._submit(merged, actor, keep_purged=True, due_dates=due_dates)
         changed = {record.id: record for record in submitted}
         return [changed.get(detector_id) or self.records[detector_id] for detector_id in forget_sets]
@@ -139,12 +135,14 @@ class Registry:
         """All change, or none. The versions stay, so the heads follow at once and a fit that is running goes on."""
         records = self._all_existing(detector_ids)
         changing = [record for record in records if any(version.mode != mode for version in record.versions)]
-        switched = {r.id: r.in_mode(mode) for r in changing if self._heads_can_take(r, mode)}
+        switched = {r.id: r.in_mode(mode) for r in changing if submissions.heads_can_take(self.snapshot, r, mode)}
         to_refit = [record for record in changing if record.id not in switched and record.newest.mode != mode]
         stored = await asyncio.to_thread(lambda: [self._newest_set(record) for record in to_refit])
         now = datetime.now(UTC)
         versions = [
-            self._next_version(record.id, forget_set.model_copy(update={"mode": mode}), now, keep_purged=True)
+            submissions.next_version(
+                self.snapshot, record.id, forget_set.model_copy(update={"mode": mode}), now, keep_purged=True
+            )
             for record, forget_set in zip(to_refit, stored, strict=True)
         ]
         if switched or versions:
@@ -304,45 +302,6 @@ class Registry:
             raise RejectedError(f"No detector has the id {missing[0]!r}, so nothing was changed.", status=404)
         return [self._existing(detector_id) for detector_id in wanted]
 
-    def _check_room(self, detector_ids: Collection[str]) -> None:
-        if len({*self.records, *detector_ids}) > MAX_DETECTORS:
-            raise RejectedError(f"A server holds at most {MAX_DETECTORS} detectors. Remove some first.", status=409)
-
-    def _heads_can_take(self, record: DetectorRecord, mode: Mode) -> bool:
-        """Blocking heads that were made for other weights would stop the server until they are refitted."""
-        return mode == "shadow" or not self.snapshot.is_stale(record)
-
-    def _checked(self, forget_sets: Mapping[str, ForgetSet]) -> dict[str, ForgetSet]:
-        check_budgets(forget_sets, filter(None, [self.samples.active, self.samples.pending]))
-        checked, unconfirmed = {}, []
-        for detector_id, forget_set in forget_sets.items():
-            old = self.records.get(detector_id)
-            forget_set = listed_names.as_stored(forget_set, old.newest if old else None)
-            if not forget_set.confirm_common_names:
-                unconfirmed += [name for name in forget_set.names if not old or name not in old.newest.names]
-            if old and forget_set.false_refusals is None:
-                forget_set = forget_set.model_copy(update={"false_refusals": self._newest_set(old).false_refusals})
-            checked[detector_id] = forget_set
-        check_names(unconfirmed, self.samples.active)
-        return checked
-
-    def _merged(self, forget_sets: Mapping[str, ForgetSet]) -> dict[str, ForgetSet]:
-        """Only those that change."""
-        check_budgets(forget_sets, filter(None, [self.samples.active, self.samples.pending]))
-        merged, unconfirmed = {}, []
-        for detector_id, added in forget_sets.items():
-            record = self.records.get(detector_id)
-            stored = self._newest_set(record) if record else None
-            wanted = _united(stored, added) if stored else listed_names.as_stored(added, None)
-            if record and (wanted.forget or wanted.retain or wanted.false_refusals):
-                _check_unpurged(record)
-            if not added.confirm_common_names:
-                unconfirmed += [name for name in wanted.names if not stored or name not in stored.names]
-            if wanted != stored:
-                merged[detector_id] = wanted
-        check_names(unconfirmed, self.samples.active)
-        return merged
-
     def _newest_set(self, record: DetectorRecord) -> ForgetSet:
         if (forget_set := self.database.forget_sets(record.key).get(record.newest.number)) is None:
             raise OvertakenError
@@ -352,7 +311,7 @@ class Registry:
         """By detector id. Each set whose examples or reports change becomes a new version, and is fitted again."""
         forget_sets = {}
         for detector_id, change in changes.items():
-            _check_unpurged(record := self._existing(detector_id))
+            submissions.check_unpurged(record := self._existing(detector_id))
             stored = await asyncio.to_thread(self._newest_set, record)
             if (wanted := await asyncio.to_thread(change, stored)) != stored:
                 forget_sets[detector_id] = wanted
@@ -370,7 +329,10 @@ class Registry:
         if not (forget_sets or due_dates):
             return []
         now = datetime.now(UTC)  # the fits of one import are told by it
-        versions = [self._next_version(*pair, now, keep_purged, dropped_names) for pair in forget_sets.items()]
+        versions = [
+            submissions.next_version(self.snapshot, *pair, now, keep_purged, dropped_names)
+            for pair in forget_sets.items()
+        ]
         switched = [
             new
             for new, _ in versions
@@ -382,26 +344,6 @@ class Registry:
         for record, _ in versions:
             logger.info("Detector %s: version %d accepted.", record.key, record.newest.number)
         return [record for record, _ in versions]
-
-    def _next_version(
-        self, detector_id: str, forget_set: ForgetSet, now: datetime, keep_purged: bool, dropped: Collection[str] = ()
-    ) -> tuple[DetectorRecord, ForgetSet]:
-        """The names that it replaces stay in force until its fit, but for `dropped` ones that were never fitted."""
-        if (old := self.records.get(detector_id)) is None:
-            return DetectorRecord(secrets.token_hex(6), detector_id, DetectorVersion.of(1, forget_set), now), forget_set
-        if self._heads_can_take(old, forget_set.mode):
-            old = old.in_mode(forget_set.mode)
-        unfitted = dict.fromkeys([*old.superseded_names, *(old.newest.names if old.status != "active" else [])])
-        gone = set(map(normalise, dropped))
-        record = replace(
-            old,
-            newest=DetectorVersion.of(old.newest.number + 1, forget_set),
-            updated_at=now,
-            error=None,
-            purged=keep_purged and old.purged,
-            superseded_names=tuple(n for n in unfitted if n not in forget_set.names and normalise(n) not in gone),
-        )
-        return record, forget_set
 
     async def _write(self, method: Callable[..., None], *arguments: Any) -> None:
         await asyncio.to_thread(method, self.policy.version, *arguments)
@@ -423,22 +365,3 @@ class Registry:
                 await enforce(snapshot.policy)
             self.snapshot = snapshot
             self.changed.set()
-
-
-def _united(stored: ForgetSet, added: ForgetSet) -> ForgetSet:
-    """It blocks if either does."""
-    united = listed_names.with_exemptions_of(listed_names.with_names(stored, added.names, "names"), added)
-    united = examples.with_examples(united, added.forget, added.retain)
-    if added.false_refusals:
-        united = examples.with_reports(united, added.false_refusals)
-    mode = "block" if "block" in (stored.mode, added.mode) else "shadow"
-    return united.model_copy(update={"mode": mode, "topic_budget": added.topic_budget or stored.topic_budget})
-
-
-def _check_unpurged(record: DetectorRecord) -> None:
-    if record.purged:
-        raise RejectedError(
-            f"The examples of {record.id!r} were purged, so it cannot be fitted again.",
-            status=409,
-            hint="Submit the whole set again.",
-        )
