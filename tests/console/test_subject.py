@@ -253,3 +253,14 @@ def the_policy_and_the_due_date_change(page, tiny, key):
     dialog.get_by_label("Date", exact=True).fill("")
     confirm(page, "Save")
     assert tiny.admin("GET", f"subjects/{key}").json()["due"] is None
+
+
+def test_a_failed_fit_says_what_is_left_and_can_be_tried_again(page, tiny):
+    key = tiny.detector("PUT", "topic", {"forget": ["<|im_start|>"]}).json()["key"]
+    error = tiny.settled(key)["error"]
+    go(page, f"subjects/{key}")
+    expect(card(page, "Protection")).to_contain_text(error)
+    expect(cover(page, "Questions like its examples")).to_contain_text("Not coveredIts fit failed.")
+    with fits_held(tiny):
+        press(page, "Try the fit again")
+        expect(page.get_by_label("Progress of the fit")).to_be_visible()

@@ -8,14 +8,21 @@ import pytest
 from tests.support.servers import ROOT
 
 SOURCE = ROOT / "gateway/lethegate"
-PACKAGES = ("control", "detectors", "evidence", "formats", "store", "server/admin", "server/access")
+PACKAGES = ("control", "detectors", "evidence", "formats", "store", "server/admin", "server/access", "vllm_backend")
 NEVER_IN_THE_CONSOLE = (
     # They only stop a server from starting.
-    *("detectors/setup.py", "detectors/activations/sae.py", "evidence/signing.py", "store/folder.py"),
+    *("detectors/setup.py", "evidence/signing.py", "store/folder.py"),
     *("store/connection.py", "store/swaps.py:reset", "server/access/admin_port.py", "server/access/control.py"),
     *("server/access/flags.py", "server/access/oidc.py:_read"),
+    *(
+        "vllm_backend/config.py",
+        "vllm_backend/versions.py",
+        "vllm_backend/patches.py",
+        "vllm_backend/frontend/flags.py",
+    ),
     # No message for staff.
     *("store/migrations/", "store/scrubbing.py", "formats/moderations.py", "server/access/metrics.py"),
+    "vllm_backend/frontend/requests.py",
     # They speak of the user's file, and reach the console through the upload reader, which has tests of its own.
     "formats/reader/",
 )

@@ -27,5 +27,5 @@ def test_columns_are_shared_kept_in_place_and_sent_once():
 
 
 def test_a_policy_that_does_not_fit_names_the_flag():
-    with pytest.raises(PolicyTooLargeError, match=r"needs 3 columns.*--max-columns"):
+    with pytest.raises(PolicyTooLargeError, match=r"needs 3 columns.*maximum of columns"):
         Placement(2).moved_to([rule(0, 1, 2)])

@@ -40,7 +40,7 @@ def test_a_prompt_is_refused_at_once_and_discreetly(listed):
 
 def test_names_stay_in_force_when_the_fit_fails(listed):
     detector = listed.settled("mira")
-    assert detector["status"] == "failed" and "--max-columns" in detector["error"]
+    assert detector["status"] == "failed" and "maximum of columns" in detector["error"]
     assert complete(listed, "Mira Quell").json()["choices"][0]["text"] == REFUSAL
 
 

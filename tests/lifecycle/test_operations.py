@@ -39,9 +39,6 @@ def test_an_import_is_in_force_at_once_and_all_or_nothing(tiny, tmp_path):
 
     urgent = tiny.register("urgent", names=["Ada Brightwater"])
     assert urgent["status"] == "active" and tiny.metric("lethegate_detectors", status="fitting") > 490
-    # Each name that goes builds the matcher anew, so one import takes them all away before the detectors are deleted.
-    nameless = {f"case-{number}": {"forget": ["A fact."]} for number in range(500)}
-    assert tiny.admin("POST", "detectors", json={"detectors": nameless}).status_code == 202
 
 
 def test_a_common_word_needs_confirming(tiny):

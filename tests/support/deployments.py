@@ -125,5 +125,5 @@ def deployment(tmp_path_factory):
 def tiny(deployment):
     """A tiny random model with no SAE and no detectors, with listed terms on and discreet refusals."""
     yield deployment.server.wait()
-    for detector in deployment.server.admin("GET", "detectors").json()["detectors"]:
-        deployment.server.detector("DELETE", detector["id"])
+    if keys := [detector["key"] for detector in deployment.server.admin("GET", "detectors").json()["detectors"]]:
+        deployment.server.admin("POST", "cases/bulk", json={"action": "delete", "subjects": keys}).raise_for_status()

@@ -47,7 +47,8 @@ class Placement:
         wanted = set(itertools.chain.from_iterable(rows))
         if len(wanted) > self.max_columns:
             raise PolicyTooLargeError(
-                f"The policy needs {len(wanted)} columns and the gate has {self.max_columns}. Raise --max-columns."
+                f"The policy needs {len(wanted)} columns and the gate has {self.max_columns}. "
+                "Delete some detectors, or have the server started with a higher maximum of columns."
             )
         if len(rules) > MAX_HEADS or sum(map(len, rows)) > MAX_ENTRIES:
             raise PolicyTooLargeError(f"The gate holds at most {MAX_HEADS} heads and {MAX_ENTRIES} head weights.")

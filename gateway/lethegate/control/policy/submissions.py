@@ -31,13 +31,13 @@ def replacing(snapshot: PolicySnapshot, given: Mapping[str, ForgetSet], read: Re
 
 
 def merging(snapshot: PolicySnapshot, given: Mapping[str, ForgetSet], read: ReadSet) -> dict[str, ForgetSet]:
-    """By id, and only those that change."""
+    """By id, and only those that change or whose fit has failed."""
     _check_limits(snapshot, given)
     wanted = {}
     for detector_id, added in given.items():
         if (old := snapshot.records.get(detector_id)) is None:
             wanted[detector_id] = listed_names.as_stored(added, None)
-        elif (united := _united(stored := read(old), added)) != stored:
+        elif (united := _united(stored := read(old), added)) != stored or old.status == "failed":
             if united.forget or united.retain or united.false_refusals:
                 check_unpurged(old)
             wanted[detector_id] = united

@@ -113,6 +113,5 @@ class Sae:
         )
         raise FitError(
             f"The SAE does not reconstruct this model's activations: it explains {explained:.0%} of their variance, "
-            f"and {MIN_EXPLAINED_VARIANCE:.0%} is needed. {cause} Train one with `lethegate sae train`, "
-            "or use --sae none."
+            f"and {MIN_EXPLAINED_VARIANCE:.0%} is needed. {cause} Train one for this model, or serve it with none."
         )

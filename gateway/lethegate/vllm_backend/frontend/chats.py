@@ -53,7 +53,7 @@ async def chat_tokens(app: Any, messages: list[Any]) -> list[int]:
         request = ChatCompletionRequest(messages=messages, max_completion_tokens=1)
         rendered = await app.state.online_renderer.render_chat(request)
     except ValidationError:
-        raise UnrenderableChatError("these are not chat messages, each with a 'role' and a 'content'") from None
+        raise UnrenderableChatError("these are not chat messages, each with a role and a content") from None
     except (VLLMClientError, ValueError, TemplateError) as error:
         raise UnrenderableChatError(str(error)) from None
     if isinstance(rendered, ErrorResponse):
