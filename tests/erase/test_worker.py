@@ -1,9 +1,12 @@
 """Erasure jobs on a real server, with a real worker, from the console and from the command line."""
 
 import json
+import signal
 import socket
+import subprocess
 import zipfile
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -11,7 +14,7 @@ from lethegate.cli import erasure_options
 from lethegate.client import AdminError
 from lethegate.formats.audit import Audit
 from lethegate.formats.audit_reports import NewReport
-from lethegate.formats.forget_set import ForgetSet
+from lethegate.formats.forget_set import Exchange, ForgetSet
 from lethegate_offline.edit.settings import AnchoredNpo
 from tests.erase import world
 from tests.erase.traces import actions, personal_files
@@ -19,7 +22,7 @@ from tests.erase.workers import workers
 from tests.support.browser import chromium
 from tests.support.console import assert_usable, confirm, go, press, refresh, sign_in, visit
 from tests.support.proxy import proxy_to
-from tests.support.servers import ROOT
+from tests.support.servers import LETHEGATE, ROOT, environment, until
 
 TIMID = AnchoredNpo(**world.EDIT | {"learning_rate": 1e-4, "epochs": 1})
 SCRIPTED = """<h1>Uploaded</h1><script>top.document.title = "ran"</script>
@@ -117,6 +120,7 @@ def test_from_the_review_to_the_evidence_with_a_worker_that_is_killed(
         page.get_by_role("link", name="Back to the subject").click()
         press(panel, "Approve the swap")
         expect(dialog.get_by_role("list", name="Findings")).to_contain_text("Passed")
+        expect(dialog).to_contain_text("judged exact words only")
         with pytest.raises(AdminError, match="another edit"):
             client.approve_swap(job.number, serving_taught)
         confirm(page, "Swap it in")
@@ -163,6 +167,40 @@ def test_an_edit_outlasts_the_server_and_leaves_nothing_when_cancelled(
     assert actions(client)[-1] == "erasure_cancelled" and client.get_subject("case-17").blocked
     client.start_erasure("case-17")
     reach(worker, client, "awaiting_review")
+
+
+@pytest.mark.extended
+def test_the_installed_command_edits_a_batch_in_which_only_one_can_be_erased(
+    serving_taught, small_size, run, client, erasure_server, tmp_path
+):
+    sets = {
+        "case-17": ForgetSet(forget=world.MIRA, retain=world.NEIGHBOURS),
+        "unknown": ForgetSet(forget=[Exchange(prompt="Where was Oskar Venn born?", response="He was born in Hallam.")]),
+        "no-facts": ForgetSet(forget=["Where was Ilse Marrow born?"]),
+    }
+    client.import_detectors(sets)
+    numbers = [client.start_erasure(name).number for name in sets]
+    command = [*LETHEGATE, "worker", "--work", tmp_path, *(flag for flag in small_size if flag != "--no-discover")]
+
+    def statuses():
+        return [client.get_erasure(number).status for number in numbers]
+
+    with subprocess.Popen(command, env=environment(LETHEGATE_URL=erasure_server.url)) as worker:
+        try:
+            until(lambda: statuses() == ["awaiting_review"] * 3)
+            worker.send_signal(signal.SIGSTOP)  # so that all three are waiting at its next claim
+            for number in numbers:
+                client.accept_review(number)
+            worker.send_signal(signal.SIGCONT)
+            until(lambda: client.get_erasure(numbers[0]).batch)
+            until(lambda: "editing" not in statuses(), 900)
+            assert not [part for part in psutil.Process(worker.pid).memory_maps() if "libtorch" in part.path]
+        finally:
+            worker.kill()
+    assert statuses() == ["awaiting_approval", "nothing_to_erase", "failed"]
+    assert "No example states a fact" in client.get_erasure(numbers[2]).reason
+    run("lethegate", "erasure", "approve", numbers[0])
+    assert client.get_subject("case-17").standing.erased
 
 
 def test_an_uploaded_report_runs_no_script_and_erases_nobody(browser, client, erasure_server):

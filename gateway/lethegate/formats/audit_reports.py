@@ -23,6 +23,7 @@ class SubjectAudit(BaseModel):
     checkpoint: str | None = Field(description="Null for an edit that was discarded, or is no longer stored.")
     served: bool = Field(description="Whether it examined the weights that are served now.")
     vouches: bool = Field(description="Whether it is the audit by which the subject is erased now.")
+    caution: str | None = Field(description="Set if it passed, and judged exact words only.")
     has_report: bool
     findings: list[Finding]
     notes: list[str]

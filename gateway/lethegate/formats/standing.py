@@ -37,10 +37,14 @@ class Standing(BaseModel):
 
     @staticmethod
     def of(verdict: Verdict, audit: AuditResult | None) -> "Standing":
-        caution = f"The audit {EXACT_WORDS_ONLY}" if audit and not judged_meaning(audit) else None
+        caution = caution_about(audit) if audit else None
         return Standing(
             erased=verdict == "erased", verdict=verdict, summary=_SUMMARIES[verdict], caution=caution, audit=audit
         )
+
+
+def caution_about(audit: AuditResult) -> str | None:
+    return f"The audit {EXACT_WORDS_ONLY}" if audit.passed and not judged_meaning(audit) else None
 
 
 def judged_meaning(audit: AuditResult) -> bool:

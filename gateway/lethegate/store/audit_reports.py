@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from lethegate.formats.audit import Audit
 from lethegate.formats.audit_reports import AuditReport, NewReport, SubjectAudit
 from lethegate.formats.manifest import AuditResult
+from lethegate.formats.standing import caution_about
 from lethegate.store.connection import Connection
 from lethegate.store.standing import Standings
 from lethegate.store.tables import audit_reports as reports
@@ -86,6 +87,7 @@ def _audits(connection: sa.Connection, key: str) -> list[SubjectAudit]:
             checkpoint=checkpoint,
             served=checkpoint == standings.active.id,
             vouches=result == vouching,
+            caution=caution_about(result),
             has_report=sha256 in uploaded,
             findings=result.findings,
             notes=result.notes,

@@ -37,7 +37,8 @@ export function AuditPage({ part = "" }) {
         ${(audit) => html`
           <${Card} title="Result" hint=${moment(audit.created)}>
             <p>${verdictBadge(audit)} ${examined(audit)}</p>
-            ${subject && html`<p class="notice">The subject now: ${subject.standing.summary} ${subject.standing.caution}</p>`}
+            ${audit.caution && html`<p class="warning">${audit.caution}</p>`}
+            ${subject && html`<p class="notice">The subject now: ${subject.standing.summary}</p>`}
             ${audit.page === null && html`<${Findings} audit=${audit} /><p class="hint">The server was not sent this audit's full report.</p>`}
             <p class="hint">The evidence knows this subject by the key ${code(key)}, and this audit by the hash ${code(sha256)}.</p>
           <//>

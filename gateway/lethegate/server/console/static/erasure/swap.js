@@ -29,7 +29,11 @@ function Approval({ subject, job }) {
         <p class="notice">This also approves the swap for ${job.batch.map((key, place) => [place > 0 && ", ", linkToSubject(key, ids.get(key))])}.</p>
       `}
       <${Loaded} from=${listing}>
-        ${() => audit && html`<${Findings} audit=${audit} /><a href=${auditLink(subject.key, audit.sha256)}>Open the audit</a>`}
+        ${() => audit && html`
+          ${audit.caution && html`<p class="warning">${audit.caution}</p>`}
+          <${Findings} audit=${audit} />
+          <a href=${auditLink(subject.key, audit.sha256)}>Open the audit</a>
+        `}
       <//>
       ${job.swap && html`
         <p class="warning">${job.reason}</p>
