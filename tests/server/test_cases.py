@@ -10,10 +10,17 @@ from lethegate.cli.main import main
 from lethegate.client import AdminClient, AdminError
 from lethegate.formats.history import DueDate
 from lethegate.formats.imports import ImportResult, NewCase, PreviewOptions
+from tests.support.fits import fits_held
 from tests.support.keys import temporary_keys
 from tests.support.servers import until
 
 PEOPLE = {"T-9": "José Müller-Quell", "T-10": "Osric O'Vantongeren", "T-11": "Ada Brightwater"}
+
+
+@pytest.fixture(autouse=True)
+def waiting_for_fits(tiny):
+    with fits_held(tiny):
+        yield
 
 
 def search(server, **query):
@@ -40,6 +47,7 @@ def test_searching_and_changing_many_cases(tiny, monkeypatch, capsys):
     }
     assert ids(tiny, sort="id") == list(PEOPLE) and ids(tiny, search="QUELL, jose muller") == ["T-9"]
     assert [case["id"] for case in tiny.admin("GET", "cases?sort=name&limit=1").json()["cases"]] == ["T-11"]
+    assert "3 cases are covered by name only." in search(tiny, limit=0)["totals"]["summary"]
     with temporary_keys(tiny) as key:
         viewer = key("viewer")
         assert ids(viewer, search="quell") == ids(viewer, search="T-9") == []

@@ -59,10 +59,10 @@ class LeaseClient(AdminClient):
     def finish(self, result: LeaseResult) -> None:
         self._send("POST", f"{self._lease}/result", result)
 
-    def _send(self, method: str, path: str, body: BaseModel | None = None) -> httpx.Response:
+    def _send(self, method: str, path: str, body: BaseModel | None = None, file: bytes | None = None) -> httpx.Response:
         while True:
             try:
-                return super()._send(method, path, body)
+                return super()._send(method, path, body, file)
             except AdminError as error:
                 if not may_pass(error):
                     raise

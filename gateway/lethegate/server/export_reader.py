@@ -32,17 +32,18 @@ def read_export(path: Path, options: PreviewOptions) -> ImportPreview | str:
         export = Export(path, options)
     except ValueError as error:
         return _for_a_form(str(error))
-    rows, notes, problem = [], [], None
+    rows, notes, problem, asks_for_dates = [], [], None, False
     try:
         found = export.read()
         rows, notes = _rows(found, export.log), found.contents.notes
     except ValueError as error:
-        problem = error
+        problem = _for_a_form(explain(error) if isinstance(error, ValidationError) else str(error))
+        asks_for_dates = isinstance(error, AmbiguousDatesError)
     return ImportPreview(
         columns=export.columns(),
         header=export.has_header,
-        problem=problem and _for_a_form(explain(problem) if isinstance(problem, ValidationError) else str(problem)),
-        asks_for_dates=isinstance(problem, AmbiguousDatesError),
+        problem=problem,
+        asks_for_dates=asks_for_dates,
         rows=rows,
         left_out=list(map(_for_a_form, export.log.left_out)),
         notes=list(map(_for_a_form, notes)),
