@@ -5,9 +5,9 @@ const READ_SECONDS = 30;
 const FILE_SECONDS = 600;
 
 export class ApiError extends Error {
-  constructor(message, status, field, code) {
+  constructor(message, status, field) {
     super(message);
-    Object.assign(this, { status, field, code });
+    Object.assign(this, { status, field });
   }
 }
 
@@ -46,12 +46,11 @@ export async function admin(method, path, body, { isRead = method === "GET" } = 
   return response.status === 204 ? null : response.json();
 }
 
-export async function adminFile(path) {
+export async function download(path, name) {
   const headers = { Authorization: `Bearer ${sessionStorage.getItem(STORED)}` };
-  return (await send(`admin/v1/${path}`, { method: "GET", headers }, FILE_SECONDS)).blob();
+  const response = await send(`admin/v1/${path}`, { method: "GET", headers }, FILE_SECONDS);
+  save(await response.blob(), name);
 }
-
-export const download = async (path, name) => save(await adminFile(path), name);
 
 export function save(blob, name) {
   const href = URL.createObjectURL(blob);
@@ -76,7 +75,7 @@ async function send(url, { method, isRead = method === "GET", ...options }, seco
   }
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({})); // a proxy's error page is not JSON
-  if (error?.message) throw new ApiError(withoutPath(error), response.status, error.param, error.code);
+  if (error?.message) throw new ApiError(withoutPath(error), response.status, error.param);
   throw new ApiError(`The request failed with HTTP ${response.status}.${response.status >= 500 ? doubt : ""}`, response.status);
 }
 

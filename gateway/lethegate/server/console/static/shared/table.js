@@ -10,14 +10,14 @@ const MOST_TABBED_ROWS = 5;
 
 // Each column is {heading, cell}, where `cell` draws a row's part. It may add `kind` ("number", "buttons" or "select"),
 // `head` to draw in place of the heading, and `sorted` ("ascending" or "descending"). With `isForm`, Tab stops in every row.
-export function Table({ label, columns, rows, keyOf = (_, index) => index, empty = "Nothing to show.", rowClass, isForm }) {
+export function Table({ label, columns, rows, keyOf = (_, index) => index, empty = "Nothing to show.", isForm }) {
   const body = useRef();
   const isLong = !isForm && rows.length > MOST_TABBED_ROWS;
   const keyboard = useOneTabbedRow(body, isLong);
   if (!rows.length) return html`<${Empty}>${empty}<//>`;
   const head = ({ heading, head = heading, kind, sorted }) => html`<th scope="col" class=${kind} aria-sort=${sorted}>${head}</th>`;
   const line = (row, index) => html`
-    <tr key=${keyOf(row, index)} class=${rowClass?.(row)}>
+    <tr key=${keyOf(row, index)}>
       ${columns.map(({ heading, cell, kind }) => html`<td class=${kind} data-heading=${heading}><div>${cell(row)}</div></td>`)}
     </tr>
   `;
