@@ -60,8 +60,10 @@ def test_links_from_outside_the_site_lead_somewhere(readme):
     links = re.findall(r"\]\(([^):#]+)#?([^)]*)\)", readme.read_text())
     assert links
     for path, anchor in links:
-        headings = re.findall(r"^#+ (.*)", (readme.parent / path).read_text(), re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert (target := readme.parent / path).is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
 def test_pages_that_the_code_names_exist():
