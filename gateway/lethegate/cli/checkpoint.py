@@ -5,7 +5,7 @@ import argparse
 from lethegate.cli.terminal import add_client_options, count, location, moment, note, print_json, print_table, say
 from lethegate.client import AdminClient, AdminError, connect
 from lethegate.formats.cases import SwapPreview
-from lethegate.formats.checkpoints import BASE, Checkpoint, CheckpointList, Swap
+from lethegate.formats.checkpoints import BASE, Activation, Checkpoint, CheckpointList, Swap
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,21 +50,23 @@ def _list(args: argparse.Namespace) -> int:
 
 
 def _activate(args: argparse.Namespace) -> int:
+    reason = Activation(override=args.override).override
     with connect(args.url, args.state_dir) as client:
         checkpoint = client.add_checkpoint(location(args.id)).id if "/" in args.id else args.id
         preview = _preview(client, checkpoint, args)
         if args.dry_run:
             return 0
-        return _follow(client, client.activate_checkpoint(checkpoint, args.override, preview.active), args)
+        return _follow(client, client.activate_checkpoint(checkpoint, reason, preview.active), args)
 
 
 def _rollback(args: argparse.Namespace) -> int:
+    reason = Activation(override=args.override).override
     with connect(args.url, args.state_dir) as client:
         listing = client.list_checkpoints()
         if listing.previous is None:
             raise AdminError("There is no earlier checkpoint to return to.")
         _preview(client, listing.previous, args)
-        return 0 if args.dry_run else _follow(client, client.roll_back(args.override, listing.active), args)
+        return 0 if args.dry_run else _follow(client, client.roll_back(reason, listing.active), args)
 
 
 def _remove(args: argparse.Namespace) -> int:
