@@ -68,13 +68,13 @@ def _withdraw(args: argparse.Namespace) -> int:
 def _the_one(held: Sequence[Item], text: str, noun: str) -> Item:
     """The one that is `text`, or else the one that holds it."""
     distinct = list(dict.fromkeys(held))
-    found = [item for item in distinct if text == item] or [item for item in distinct if _holds(item, text)]
+    found = [item for item in distinct if _parts(item) == [text]]
+    found = found or [item for item in distinct if text and any(text in part for part in _parts(item))]
     if len(found) != 1:
         cause = f"{len(found):,} {noun}s hold" if found else f"No {noun} holds"
         raise ValueError(f"{cause} {text!r}. `lethegate detector contents` lists them.")
     return found[0]
 
 
-def _holds(example: Example, text: str) -> bool:
-    parts = [example] if isinstance(example, str) else [example.prompt, example.response]
-    return bool(text) and any(text in part for part in parts)
+def _parts(example: Example) -> list[str]:
+    return [example] if isinstance(example, str) else [example.prompt, example.response]
