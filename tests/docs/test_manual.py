@@ -60,7 +60,8 @@ def test_links_from_outside_the_site_lead_somewhere(readme):
     links = re.findall(r"\]\(([^):#]+)#?([^)]*)\)", readme.read_text())
     assert links
     for path, anchor in links:
-        assert (target := readme.parent / path).is_file()
+        target = readme.parent / path
+        assert target.is_file()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
