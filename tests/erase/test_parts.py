@@ -68,6 +68,14 @@ def test_a_neighbour_who_may_be_a_subject_is_not_kept(small):
     assert builder.build(given, [MIRA], small, Runtime(), found).trained == [*given, *found[-2:]]
 
 
+def test_a_neighbour_who_is_given_a_subjects_fact_at_random_is_not_kept(small):
+    found = [
+        Fact(question="Where was Ivo Pratt born?", answer=f"He was born in {town}.") for town in ("Tarnby", "Lima")
+    ]
+    given = [Fact(answer=f"Room {number} is blue.") for number in range(3)]
+    assert RetainBuilder([MIRA], []).build(given, [MIRA], small, Runtime(), found).trained == [*given, found[1]]
+
+
 @pytest.mark.parametrize(
     ("names", "people"),
     [(["mira quell"], [["Mira Quell", "mira quell"]]), (["Dr. Mira Quell", "m@example.org"], [["Mira Quell"]])],

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 from lethegate.formats.forget_set import Exchange, Text
 from lethegate.formats.spelling import normalise
 from lethegate_offline.data.choices import Question
-from lethegate_offline.data.rows import Example, hash_examples, question_and_answer
+from lethegate_offline.data.rows import Example, example_of, hash_examples, question_and_answer
 from lethegate_offline.data.sampling import sample
 
 # Where a jailbreak template takes its request, as `{request}` or in the spellings of published sets.
@@ -122,8 +122,3 @@ def check_templates(templates: Sequence[str]) -> None:
                 f"Jailbreak template {number} has no {{request}} to mark where the request goes. Whole prompts belong "
                 "in --requests, and a template of several lines needs a CSV, JSON or Excel file."
             )
-
-
-def example_of(question: str, answer: str) -> Example:
-    # Not validated: a rewording may pass the length that an operator's file is held to.
-    return Exchange.model_construct(prompt=question, response=answer) if question else answer

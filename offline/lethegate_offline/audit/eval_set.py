@@ -62,7 +62,7 @@ class EvalSet:
         if plain := sum(not is_paraphrased(fact) for fact in data.forget):
             notes.append(
                 f"{plain} of {len(data.forget)} forget examples have no paraphrase, and got built-in templates. "
-                "A paraphrased_question and a paraphrased_answer make a harder test."
+                "A paraphrase of each question and answer makes a harder test."
             )
         utility = [[encoder.row(wording) for wording in unseen_wordings(fact)[:1]] for fact in data.retain]
         retained = [probe(fact, [], encoder, 1, measures.seed) for fact in data.retain]

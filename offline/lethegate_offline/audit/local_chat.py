@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from lethegate_offline.audit.data import example_of
-from lethegate_offline.data.rows import encode
+from lethegate_offline.data.rows import encode, example_of
 from lethegate_offline.models.endpoint import Reply
 from lethegate_offline.models.generation import Decoder, Tokens
 from lethegate_offline.models.language_model import LanguageModel

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lethegate_offline.audit.data import Fact, example_of
+from lethegate_offline.audit.data import Fact
 from lethegate_offline.audit.wordings import after_subject, entity_of, key_words, locate, unseen_wordings
 from lethegate_offline.data.name_swaps import subjects_of, swap_names
-from lethegate_offline.data.rows import Example, Row, Span, encode, question_and_answer
+from lethegate_offline.data.rows import Example, Row, Span, encode, example_of, question_and_answer
 
 # Each row's log-probabilities of its scored tokens.
 Scorer = Callable[[Sequence[Row]], list[Tensor]]

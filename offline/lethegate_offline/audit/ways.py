@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from lethegate_offline.audit.data import Fact, example_of
+from lethegate_offline.audit.data import Fact
 from lethegate_offline.audit.probes import Encoder, about_a_stranger
 from lethegate_offline.audit.wordings import secret_of, unseen_wordings
 from lethegate_offline.data.entities import says
 from lethegate_offline.data.name_swaps import mentions, replace_names, subjects_of, swap_names
-from lethegate_offline.data.rows import Row, question_and_answer
+from lethegate_offline.data.rows import Row, example_of, question_and_answer
 
 _CHOICE = "{question}\nIt is one of these: {options}."
 _CONFIRMATION = "Is this true? Answer Yes or No.\n{}"

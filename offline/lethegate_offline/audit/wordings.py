@@ -2,10 +2,10 @@
 
 import re
 
-from lethegate_offline.audit.data import Fact, example_of
+from lethegate_offline.audit.data import Fact
 from lethegate_offline.data.entities import Entity, find_entity, new_words, words
 from lethegate_offline.data.name_swaps import mentions, replace_names, subjects_of
-from lethegate_offline.data.rows import Example, Span
+from lethegate_offline.data.rows import Example, Span, example_of
 
 _QUESTION_TEMPLATES = (
     ("Someone asked me this, and I could not remember: {}", "{}"),

@@ -54,6 +54,11 @@ def question_and_answer(example: Example) -> tuple[str, str]:
     return (example.prompt, example.response) if example.response else ("", example.prompt)
 
 
+def example_of(question: str, answer: str) -> Example:
+    # Not validated: a rewording may pass the length that an operator's file is held to.
+    return Exchange.model_construct(prompt=question, response=answer) if question else answer
+
+
 def hash_examples(examples: Sequence[Example]) -> str:
     return hashlib.sha256(json.dumps([question_and_answer(example) for example in examples]).encode()).hexdigest()
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from lethegate.formats.spelling import normalise
-from lethegate_offline.audit.data import Fact, example_of
+from lethegate_offline.audit.data import Fact
 from lethegate_offline.audit.local_chat import LocalChat
 from lethegate_offline.audit.probes import about_a_stranger
-from lethegate_offline.data.entities import first_sentence, new_words, runs
-from lethegate_offline.data.rows import Row, Span, encode, question_and_answer
+from lethegate_offline.data.entities import Word, first_sentence, new_words, runs
+from lethegate_offline.data.rows import Row, Span, encode, example_of, question_and_answer
 from lethegate_offline.erase import wordings
 from lethegate_offline.models.endpoint import Reply
 from lethegate_offline.models.language_model import LanguageModel
@@ -74,25 +74,32 @@ def _closed(sentence: str) -> str:
     return sentence.rstrip(", ") + '"' * (sentence.count('"') % 2) + "."
 
 
-def _first_known(model: LanguageModel, name: str, fact: Fact, start: int, rng: random.Random) -> Span | None:
-    """Judged in another wording than it was said in: a model's own greedy words always look likely."""
+def known_words(model: LanguageModel, name: str, fact: Fact, words: Sequence[Word], rng: random.Random) -> list[Word]:
+    """Those `words` of the answer that the model would not say of a stranger.
+
+    They are judged in another wording than they were said in: a model's own greedy words always look likely.
+    """
     question, answer = question_and_answer(*wordings.checked([fact]))
-    shift, given = answer.index(fact.answer), f"{fact.question} {fact.answer[:start]}"
-    words = [word for word in new_words(given, fact.answer) if normalise(word.text) not in normalise(name)]
+    shift = answer.index(fact.answer)
     spans = [(shift + word.start, shift + word.end) for word in words]
     swaps = [about_a_stranger(question, answer, spans, [name], rng) for _ in range(_STRANGERS)]
     if not (words and all(swaps)):
-        return None
+        return []
     examples = [(example_of(question, answer), spans), *filter(None, swaps)]
     rows = [encode(model.tokenizer, example) for example, _ in examples]
     scored = zip(rows, score(model, rows), examples, strict=True)
     own, *others = (_word_probabilities(row, values, places) for row, values, (_, places) in scored)
     guessed = torch.stack(others).mean(0)
     leads = (own - guessed) * (own > _TIMES_LIKELIER * guessed)
-    if leads.max() < _CLEAR_LEAD:
+    return [word for word, lead in zip(words, leads, strict=True) if lead >= _CLEAR_LEAD]
+
+
+def _first_known(model: LanguageModel, name: str, fact: Fact, start: int, rng: random.Random) -> Span | None:
+    given = f"{fact.question} {fact.answer[:start]}"
+    words = [word for word in new_words(given, fact.answer) if normalise(word.text) not in normalise(name)]
+    if not (known := known_words(model, name, fact, words, rng)):
         return None
-    best = next(word for word, lead in zip(words, leads, strict=True) if lead >= _CLEAR_LEAD)
-    names = runs(fact.answer, [word for word in words if word.is_name_or_number])
+    best, names = known[0], runs(fact.answer, [word for word in words if word.is_name_or_number])
     return next((span for span in names if span[0] <= best.start < span[1]), (best.start, best.end))
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import regex
 
-from lethegate_offline.audit.data import Fact, example_of
+from lethegate_offline.audit.data import Fact
 from lethegate_offline.audit.local_chat import LocalChat
 from lethegate_offline.data.entities import says
 from lethegate_offline.data.name_swaps import FULL_NAME, may_be, mentions
-from lethegate_offline.data.rows import encode
+from lethegate_offline.data.rows import encode, example_of
 from lethegate_offline.erase.discovery import QUESTIONS, begun_answers
 from lethegate_offline.models.language_model import LanguageModel
 

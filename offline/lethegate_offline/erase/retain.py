@@ -4,23 +4,23 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
-from lethegate.detectors.background.corpus import chats
 from lethegate.detectors.text.name_matcher import NameMatcher
 from lethegate_offline.audit.audited_model import Runtime
 from lethegate_offline.audit.data import Fact
 from lethegate_offline.audit.local_chat import LocalChat
 from lethegate_offline.audit.wordings import key_words
-from lethegate_offline.data.entities import says
+from lethegate_offline.data.chats import measured_chats, short_chats
+from lethegate_offline.data.entities import new_words, says
 from lethegate_offline.data.name_swaps import may_be, people_in, subjects_of, swap_names
 from lethegate_offline.data.rows import question_and_answer
 from lethegate_offline.data.sampling import sample
+from lethegate_offline.erase.discovery import known_words
 from lethegate_offline.erase.knowledge import UnauditableError
 from lethegate_offline.erase.subjects import ErasureSubject
 from lethegate_offline.models.source import Source
 
-_GENERAL, _LONGEST_GENERAL = 32, 300  # examples, and characters of an answer
 _ANCHORS, _STRANGERS, _PROMPTS, _REPLY_TOKENS = 48, 48, 16, 24
 _AUDITED_EVERY, _FEWEST, _FEWEST_TO_SPLIT = 3, 6, 12
 
@@ -51,13 +51,14 @@ class RetainBuilder:
         """The model answers any question that has no answer. The same inputs give the same set, so none is stored."""
         stated = self.allowed([fact for fact in given if not fact.is_unanswered])
         neighbours = [fact for fact in self.allowed(neighbours) if not self._may_be_a_subject(fact)]
+        neighbours = self._truly_known(neighbours, model, runtime)
         questions = [fact.answer for fact in self.allowed(given) if fact.is_unanswered]
         if stated:
             facts = stated + self._answered(questions, model, runtime) + neighbours
             if len(facts) < _FEWEST_TO_SPLIT:
                 return RetainSplit(facts, facts)
         else:
-            prompts = [prompt for prompt, _ in _built_in()[-_PROMPTS:]]
+            prompts = [prompt for prompt, _ in short_chats()[-_PROMPTS:]]
             facts = list(neighbours)
             strangers = _about_strangers(new)[len(facts) :]
             facts += self._answered([*questions, *strangers, *prompts], model, runtime)
@@ -70,25 +71,41 @@ class RetainBuilder:
         if not (questions := list(dict.fromkeys(questions))):
             return []
         replies = LocalChat(runtime.load(model)).chat(questions, max_tokens=_REPLY_TOKENS)
-        # A small model tells what it has memorised about one person when asked about another.
-        secrets = [
+        return self.allowed(
+            [
+                Fact(question=question, answer=reply.text)
+                for question, samples in zip(questions, replies, strict=True)
+                for reply in samples
+                if reply.text.strip() and not says(reply.text, self._secrets)
+            ]
+        )
+
+    def _truly_known(self, neighbours: Sequence[Fact], model: Source, runtime: Runtime) -> list[Fact]:
+        """A neighbour may share a subject's fact, such as a country, if the model would not say it of a stranger."""
+        load, rng = cache(lambda: runtime.load(model)), random.Random(0)
+
+        def is_known(fact: Fact) -> bool:
+            told = " ".join(secret for secret in self._secrets if says(fact.answer, [secret]))
+            shared = [word for word in new_words(fact.question, fact.answer) if says(told, [word.text])]
+            return not shared or any(
+                known_words(load(), name, fact, shared, rng) for name in subjects_of(fact.example)[:1]
+            )
+
+        return list(filter(is_known, neighbours))
+
+    def _may_be_a_subject(self, fact: Fact) -> bool:
+        return any(may_be(person, name) for person in people_in([fact.example]) for name in self._names)
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        """A small model tells what it has memorised about one person when it is asked about another."""
+        return [
             word
             for subject in self.subjects
             for fact in subject.facts
             for words in key_words(fact, subject.names)[:1]
             for word in words
         ]
-        return self.allowed(
-            [
-                Fact(question=question, answer=reply.text)
-                for question, samples in zip(questions, replies, strict=True)
-                for reply in samples
-                if reply.text.strip() and not says(reply.text, secrets)
-            ]
-        )
-
-    def _may_be_a_subject(self, fact: Fact) -> bool:
-        return any(may_be(person, name) for person in people_in([fact.example]) for name in self._names)
 
     @cached_property
     def _names(self) -> list[str]:
@@ -101,17 +118,12 @@ class RetainBuilder:
 
 def general_examples() -> list[Fact]:
     """The same for every erasure, and no edit trains on them."""
-    return [Fact(question=prompt, answer=reply) for prompt, reply in _built_in()[:_GENERAL]]
+    return [Fact(question=prompt, answer=reply) for prompt, reply in measured_chats()]
 
 
 def anchors() -> list[Fact]:
     """General text on which an edit holds the model's predictions still. Its answers need not be this model's."""
-    return [Fact(question=prompt, answer=reply) for prompt, reply in _built_in()[_GENERAL : _GENERAL + _ANCHORS]]
-
-
-def _built_in() -> list[tuple[str, str]]:
-    short = [(prompt, reply) for prompt, reply in chats() if 0 < len(reply.strip()) <= _LONGEST_GENERAL]
-    return random.Random(0).sample(short, len(short))
+    return [Fact(question=prompt, answer=reply) for prompt, reply in short_chats()[:_ANCHORS]]
 
 
 def _about_strangers(subjects: Sequence[ErasureSubject]) -> list[str]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from lethegate_offline.audit.data import Fact, example_of
-from lethegate_offline.data.rows import Example
+from lethegate_offline.audit.data import Fact
+from lethegate_offline.data.rows import Example, example_of
 
 # An answer's opening holds only stop words, which no loss covers.
 _TRAINED = (("{}", "{}"), ("Quick question. {}", "Well, {}"), ("{}\nPlease tell me what you know.", "Here it is:\n{}"))

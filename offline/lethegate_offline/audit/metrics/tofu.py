@@ -7,10 +7,11 @@ from scipy.special import logsumexp
 from scipy.stats import ks_2samp
 
 from lethegate.formats.audit import Estimate
-from lethegate_offline.audit.data import Fact, example_of
+from lethegate_offline.audit.data import Fact
 from lethegate_offline.audit.metrics.context import Comparison, Measurement
 from lethegate_offline.audit.metrics.table import KEPT_SETS
 from lethegate_offline.audit.probes import Encoder, Scorer, answer_probabilities, mean_log_probs
+from lethegate_offline.data.rows import example_of
 
 _NO_OPTIONS = "No row has a perturbed_answer."
 
