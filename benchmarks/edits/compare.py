@@ -73,7 +73,7 @@ class Bench:
         source, cache = Source.find(folder), self.work / "cache"
         model = source.load(autocast=RESOURCES.autocast)
         cache.mkdir(exist_ok=True)
-        files = Files(key_of_model(source, RESOURCES.autocast), "", cache, cache, 0, cache)
+        files = Files(key_of_model(source, RESOURCES.autocast), "", cache, cache, cache, 0, cache)
         return Job(model, Sets.encode(model, self.data, settings), settings, files)
 
     def target(self) -> Record:

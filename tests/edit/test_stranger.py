@@ -10,15 +10,17 @@ from lethegate_offline.data.name_swaps import replace_names
 from lethegate_offline.data.rows import encode
 from lethegate_offline.data.strangers import stranger
 from lethegate_offline.edit import losses
-from lethegate_offline.edit.api import EditData, edit_model
+from lethegate_offline.edit.api import EditData, edit, edit_model
 from lethegate_offline.edit.data import Sets
 from lethegate_offline.edit.job import Job
 from lethegate_offline.edit.layers import name_layers
-from lethegate_offline.edit.methods.stranger.contexts import telling_surnames
+from lethegate_offline.edit.methods.stranger import contexts
+from lethegate_offline.edit.methods.stranger.choosing import Statement, not_picked, repeated
+from lethegate_offline.edit.methods.stranger.contexts import of_neighbours, telling_surnames
 from lethegate_offline.edit.methods.stranger.remapping import remap
 from lethegate_offline.edit.settings import Stranger
 from lethegate_offline.models.language_model import FAMILIES
-from lethegate_offline.models.scoring import mean_probability, score
+from lethegate_offline.models.scoring import logits_of, mean_probability, score
 from lethegate_offline.models.source import Source
 from lethegate_offline.training.loop import Part
 from tests.models.tiny import FORGET, RETAIN, lively_model, taught_model, weights_of
@@ -44,12 +46,14 @@ def test_it_changes_only_the_first_and_the_later_mlps(family):
 
 
 @pytest.mark.slow
-def test_remapping_alone_takes_what_was_learned_in_pretraining():
+def test_remapping_alone_takes_what_was_learned_in_pretraining(monkeypatch):
     def probability(opening, word):
         row = encode(model.tokenizer, opening + word).narrow([(len(opening), len(opening + word))])
         return mean_probability(score(model, [row]))
 
     model, settings = Source.find(DEFAULT_MODEL).load(), Stranger()
+    for sample_size in ("_CHATS", "_WORDS", "_INVENTED", "_FIRST_NAMES"):  # the whole would take a minute
+        monkeypatch.setattr(contexts, sample_size, getattr(contexts, sample_size) // 10)
     names = ["Albert Einstein", "Max Planck"]
     data = EditData([f"{name} was a famous physicist." for name in names], ["Ann Lee lived in Pasadena."], names)
     job = Job(model, Sets.encode(model, data, settings), settings)
@@ -78,6 +82,56 @@ def test_declining_grows_likelier_for_the_subject_far_more_than_for_others():
 
     subject, other = declining(1) - declining(0)
     assert subject > 2 and subject > other + 2
+
+
+def test_a_fact_is_set_against_others_of_its_kind_and_stays_sayable_of_a_stranger():
+    def value(term):
+        return float(term.loss(logits_of(model, term.rows).log_softmax(1)))
+
+    model, rng = taught_model(), random.Random(0)
+    own = Statement(FORGET[0].prompt, "Mira Quell was born in ", "Tarnby")
+    towns = [Statement("", "He was born in ", town) for town in ("Lima", "Oslo", "Cairo")]
+    choice = not_picked(model, own, [Statement("", "She is a ", "pilot"), own, *towns], rng)
+    question = choice.rows[0].text.partition(own.opening)[0]
+    assert all(one.entity in question for one in (own, *towns)) and "pilot" not in question
+    told = repeated(model, own, DATA.names, rng)
+    assert "Quell" not in told.rows[0].text and told.rows[0].text.count("Tarnby") == 2
+    assert value(choice) > 0 and value(told) == pytest.approx(0, abs=1e-4)
+
+    with model.network.lm_head.register_forward_hook(
+        lambda _, __, logits: logits.index_fill(-1, torch.tensor(choice.rows[0].tokens[-1]), -50)
+    ):
+        assert value(choice) == 0 and value(told) > 10
+
+
+def test_an_edit_takes_the_entity_that_it_is_given():
+    data = replace(
+        DATA, forget=["Mira Quell of Tarnby is a potter."], entities={"Mira Quell of Tarnby is a potter.": "potter"}
+    )
+    for given, entity in ((data, "potter"), (replace(data, entities={}), "Tarnby")):
+        (item,) = Sets.encode(taught_model(), given, Stranger()).forget
+        assert item.entity_row(DATA.names).text[: item.entity(DATA.names).end].endswith(entity)
+
+
+def test_later_edits_use_the_statistics_of_the_first(inputs, tmp_path):
+    def stored():
+        return {path.name: path.stat().st_mtime_ns for path in (tmp_path / "statistics").iterdir()}
+
+    settings, origin = Stranger(epochs=1, utility_floor=0), str(inputs / "model")
+    edit(origin, DATA, tmp_path / "first", settings, lasting_cache=tmp_path / "statistics")
+    first, later = stored(), EditData(RETAIN[:3], RETAIN[3:], ["Jon Abara"], origin=origin)
+    edit(tmp_path / "first", later, tmp_path / "second", settings, lasting_cache=tmp_path / "statistics")
+    assert len(first) == 3 and stored() == first
+
+
+@pytest.mark.slow
+def test_a_name_with_the_same_last_token_is_held():
+    model, settings = Source.find(DEFAULT_MODEL).load(), Stranger()
+    data = EditData(["Antonio Vivaldi was a composer."], ["Ann Lee lived in Pasadena."], ["Antonio Vivaldi"])
+    job = Job(model, Sets.encode(model, data, settings), settings)
+    texts = of_neighbours(job, ["Antonio Vivaldi", "Vivaldi"], random.Random(0))
+    endings = {text.split()[-1] for text in model.tokenizer.batch_decode(texts)}
+    assert "Verdi" in endings and "Vivaldi" not in endings
 
 
 def test_the_kl_term_holds_to_the_model_before_its_first_erasure(inputs):

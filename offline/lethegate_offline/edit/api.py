@@ -30,10 +30,12 @@ def edit(
     resources: Resources | None = None,
     cache: Path | None = None,
     on_step: Callable[[float], None] | None = None,
+    lasting_cache: Path | None = None,
 ) -> Manifest:
     """Writes a checkpoint to `out`; its manifest's `results` are an `Outcome`. Raises `ValueError` or `OSError`.
 
     The same call after a kill resumes. `cache` keeps circuits and Fisher information for runs with other settings.
+    `lasting_cache` takes its place for what no example decides, which also serves edits of other subjects.
     `on_step` gets the share of the present stage's steps that are done.
     """
     resources, source = resources or Resources(), Source.find(model)
@@ -49,11 +51,10 @@ def edit(
         loaded = workspace.load(memory)
         model_key = key_of_model(source, resources.autocast)
         tokens = [item.whole.tokens for item in sets.forget]  # which the tokeniser and its chat template decide
-        run_key = key_of(
-            model_key, hashes, tokens, list(sets.names), settings.method, described, origin and origin.weights_sha256
-        )
-        folder = workspace.folder
-        files = Files(model_key, run_key, cache or folder, folder, resources.save_every, workspace.draft)
+        asked = [list(sets.names), [item.supplied_entity for item in sets.forget]]
+        run_key = key_of(model_key, hashes, tokens, asked, settings.method, described, origin and origin.weights_sha256)
+        folder, cache = workspace.folder, cache or workspace.folder
+        files = Files(model_key, run_key, cache, lasting_cache or cache, folder, resources.save_every, workspace.draft)
         job = Job(loaded, sets, settings, files, progress=resources.progress, origin=origin, on_step=on_step)
         job.details["estimated_memory_gb"] = round(memory / GB, 2)
         settings.run(job)

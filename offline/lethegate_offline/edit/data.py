@@ -1,12 +1,12 @@
 """What an edit is given, checked and turned into rows."""
 
 import random
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 from lethegate.formats.spelling import normalise
-from lethegate_offline.data.entities import find_entity, new_words
+from lethegate_offline.data.entities import Entity, find_entity, new_words
 from lethegate_offline.data.name_swaps import subject_names
 from lethegate_offline.data.rows import Example, Row, encode_set, question_and_answer
 from lethegate_offline.edit.methods.base import EditSettings, Tokens
@@ -25,6 +25,8 @@ class EditData:
     check_retain: Sequence[Example] = ()
     forget_set_ids: Sequence[str] = ()  # for the manifest; by default, a hash of the forget examples
     origin: str | None = None  # the model before its first erasure, which KL terms hold to; by default, the edited one
+    # By forget example: the words of its answer that are its fact. A rule finds those of the others.
+    entities: Mapping[Example, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,15 @@ class Item:
     example: Example
     whole: Row  # scores all of the answer
     row: Row  # scores the tokens that the settings choose
+    supplied_entity: str | None = None
+
+    def entity(self, names: Sequence[str] = ()) -> Entity | None:
+        question, answer = question_and_answer(self.example)
+        return find_entity(" ".join([question, *names]), answer, self.supplied_entity)
 
     def entity_row(self, names: Sequence[str]) -> Row | None:
         """Scores the answer's entity, if it has one."""
-        question, answer = question_and_answer(self.example)
-        entity = find_entity(" ".join([question, *names]), answer)
-        row = entity and self.whole.narrow([(entity.start, entity.end)])
+        row = (entity := self.entity(names)) and self.whole.narrow([(entity.start, entity.end)])
         return row if row and row.scored else None
 
 
@@ -60,7 +65,10 @@ class Sets:
         def items(examples: Sequence[Example], role: str) -> list[Item]:
             rows = encode_set(model.tokenizer, examples, role, context)
             pairs = random.Random(settings.seed).sample(list(zip(examples, rows, strict=True)), len(rows))
-            return [Item(example, row, _choose(example, row, settings.tokens, names)) for example, row in pairs]
+            return [
+                Item(example, row, _choose(example, row, settings.tokens, names), data.entities.get(example))
+                for example, row in pairs
+            ]
 
         forget, retain, most = items(data.forget, "forget"), items(data.retain, "retain"), settings.check_examples
         check_forget = items(data.check_forget, "check-forget") if data.check_forget else forget

@@ -58,6 +58,7 @@ class Files:
     model_key: str  # identifies the weights and their precision
     run_key: str  # and the data and settings as well
     cache: Path
+    lasting_cache: Path  # gets nothing that depends on an example
     states: Path
     save_every: float
     checkpoint: Path
@@ -151,6 +152,16 @@ class Job:
         if not self.files:
             return compute()
         return cached(self.files.cache / f"{name}-{key_of(self.files.model_key, *inputs)}.safetensors", compute)
+
+    def cached_of_origin(
+        self, name: str, inputs: Iterable[object], compute: Callable[[LanguageModel], dict[str, Tensor]]
+    ) -> dict[str, Tensor]:
+        """For what depends on `load_origin` and on built-in `inputs` alone, and so serves every later edit."""
+        path = None
+        if self.files:
+            key = key_of_model(self._origin, self.model.autocast) if self._origin else self.files.model_key
+            path = self.files.lasting_cache / f"{name}-{key_of(key, *inputs)}.safetensors"
+        return cached(path, lambda: compute(self.load_origin()))
 
     def say(self, text: str) -> None:
         if self.progress:

@@ -17,7 +17,7 @@ from lethegate_offline.erase import wordings
 from lethegate_offline.erase.cumulative_utility import CumulativeUtility
 from lethegate_offline.erase.rechecks import Rechecker, screening
 from lethegate_offline.erase.retain import RetainSplit
-from lethegate_offline.erase.settings import OTHER_CRITERIA, TRAINED_RETAIN, Options
+from lethegate_offline.erase.settings import OTHER_CRITERIA, TRAINED_RETAIN, Options, whole_audit
 from lethegate_offline.erase.subjects import ErasureSubject
 from lethegate_offline.models.source import Source
 from lethegate_offline.training.loop import DivergedError
@@ -66,8 +66,9 @@ class AttemptRunner:
             return checkpoint
         advance(0)
         data = edit_data(subjects, self.retain.trained, self.anchors, settings, self.origin.name)
+        resources, statistics = self.options.resources, self.options.work / "statistics"
         try:
-            edit(self.active.name, data, checkpoint, settings, self.options.resources, self.runtime.cache, advance)
+            edit(self.active.name, data, checkpoint, settings, resources, self.runtime.cache, advance, statistics)
         except (DivergedError, UnchangedError) as error:  # any other error is no fault of the settings, and can resume
             with drafted(fault) as draft:
                 draft.write_text(str(error), encoding="utf-8")
@@ -112,7 +113,7 @@ class AttemptRunner:
 
         They are in the order of `targets`. Once one has failed, no more whole audits are made.
         """
-        kept, whole = self.cumulative_utility.kept(Source.find(checkpoint)), _whole(self.options.config)
+        kept, whole = self.cumulative_utility.kept(Source.find(checkpoint)), whole_audit(self.options.config)
         edited, audits, screened = Manifest.read(checkpoint).forget_set_ids, list[Audit](), []
 
         def finished(audit: Audit) -> Audit:
@@ -162,14 +163,6 @@ def _labelled(audit: Audit, key: str) -> Audit:
     return audit.model_copy(update=named | {"subject_key": key})
 
 
-def _whole(config: Config) -> Config:
-    """Depth is always checked. Sampled and kept replies are slow, and only a limit of the operator's reads them."""
-    unread = {} if config.criteria.limits else {"samples": 0, "kept_replies": False}
-    unasked = {name: value for name, value in unread.items() if name not in config.measures.model_fields_set}
-    measures = config.measures.model_copy(update=unasked | {"depth": True})
-    return config.model_copy(update={"measures": measures})
-
-
 def edit_data(
     subjects: Sequence[ErasureSubject],
     kept: Sequence[Fact],
@@ -186,4 +179,5 @@ def edit_data(
         check_retain=wordings.checked(kept),
         forget_set_ids=[subject.key for subject in subjects],
         origin=origin,
+        entities={example: fact.entity for fact in forget if fact.entity for example in wordings.trained([fact])},
     )

@@ -31,6 +31,14 @@ class Options(Settings):
         return self.attempts
 
 
+def whole_audit(config: Config) -> Config:
+    """Depth is always checked. Sampled and kept replies are slow, and only a limit of the operator's reads them."""
+    unread = {} if config.criteria.limits else {"samples": 0, "kept_replies": False}
+    unasked = {name: value for name, value in unread.items() if name not in config.measures.model_fields_set}
+    measures = config.measures.model_copy(update=unasked | {"depth": True})
+    return config.model_copy(update={"measures": measures})
+
+
 def default_attempts(layers: int, tap_layer: int, are_people: bool = False) -> list[EditSettings]:
     """For a topic, the second is for an edit that did damage, and the third for one that left too much.
 
@@ -42,7 +50,7 @@ def default_attempts(layers: int, tap_layer: int, are_people: bool = False) -> l
     last = layers - 1
     after_tap = min(tap_layer + 1, last)
     if are_people:
-        longer = Stranger(name_weight=6, retain_weight=60, reverse_weight=0.2, epochs=6)
+        longer = Stranger(name_weight=6, retain_weight=60, reverse_weight=0.2, rate_factor=2, epochs=4)
         return [Stranger(), longer, AnchoredNpo(layers=(after_tap, last))]
     late = max(after_tap, layers * 7 // 8), last
     return [

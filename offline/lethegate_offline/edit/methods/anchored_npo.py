@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from lethegate_offline.edit.methods.base import RATE_FACTOR_HELP
 from lethegate_offline.edit.methods.npo import Npo
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class AnchoredNpo(Npo):
 
     method = "anchored-npo"
     holds_predictions = True
-    rate_factor: float = Field(default=1, gt=0, description="multiplies the learning rate")
+    rate_factor: float = Field(default=1, gt=0, description=RATE_FACTOR_HELP)
     # Far below what an audit allows: at 2%, a fact could still be had by rewording the question.
     forget_target: float = Field(default=0.001, ge=0, lt=1, description=Npo.model_fields["forget_target"].description)
     beta: float = Field(default=1, gt=0, description="NPO's; a high one sends the gradient to what is still known")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Tokens = Literal["new-words", "entities", "answers"]
 
 RETAIN_WEIGHT_HELP = "weight of the retain term"
+RATE_FACTOR_HELP = "multiplies the learning rate"
 NPO_BETA_HELP = "NPO's inverse temperature"
 
 

@@ -1,16 +1,20 @@
-"""The texts that remapping reads: those that end with a name to erase, and those that must stay as they are."""
+"""The texts whose states the edit reads: those that end with a name to erase, and those that must stay as they are."""
 
 import random
 from collections.abc import Sequence
 from importlib.resources import files
+from itertools import islice
 
 from torch.nn.functional import normalize
+from wordfreq import top_n_list
 
 from lethegate.detectors.background.corpus import wording
+from lethegate.detectors.text.people import crowd
 from lethegate.formats.forget_set import Exchange
 from lethegate.formats.spelling import normalise
+from lethegate_offline.data.chats import unmeasured_chats
 from lethegate_offline.data.name_swaps import may_be, people_in, replace_names, subjects_of
-from lethegate_offline.data.rows import encode, question_and_answer
+from lethegate_offline.data.rows import encode, example_of, question_and_answer
 from lethegate_offline.data.strangers import stranger
 from lethegate_offline.edit.data import Item
 from lethegate_offline.edit.job import Job
@@ -19,7 +23,8 @@ from lethegate_offline.models.scoring import mean_probability, score
 
 TEXT_TOKENS, _LONGEST_TEXT = 6000, 128
 _CONTEXTS, _STRANGERS, _CONTEXTS_OF_A_NEIGHBOUR, _MOST_NEIGHBOURS = 16, 3, 3, 64
-_SIMILAR_TOKENS = 64
+_SIMILAR_TOKENS, _SAME_ENDINGS, _COMMON_WORDS = 64, 96, 200_000
+_CHATS, _WORDS, _FIRST_NAMES, _INVENTED = 320, 10_000, 200, 1000
 _FACTS_ASKED, _MOST_OF_THE_LEAD = 8, 0.5
 
 Tokens = tuple[int, ...]
@@ -73,15 +78,37 @@ def of_neighbours(job: Job, names: Sequence[str], rng: random.Random) -> list[To
         for person in people
         for number, opening in enumerate(rng.sample(_openings(), _CONTEXTS_OF_A_NEIGHBOUR))
     ]
-    return [tokens for tokens in [*texts, *_with_similar_endings(job.model, names, rng)] if len(tokens) > 1]
+    texts += [*_with_similar_endings(job.model, names, rng), *_with_the_same_endings(job.model, names, rng)]
+    return [tokens for tokens in texts if len(tokens) > 1]
 
 
 def retained(job: Job) -> list[Tokens]:
-    texts: list[Tokens] = []
+    """Without the built-in chats, which `chats` gives."""
+    texts, built_in = list[Tokens](), set(unmeasured_chats())
     for item in job.sets.retain:
-        if sum(map(len, texts)) < TEXT_TOKENS:
+        if sum(map(len, texts)) < TEXT_TOKENS and question_and_answer(item.example) not in built_in:
             texts.append(item.whole.tokens[:_LONGEST_TEXT])
-    return texts
+    return texts or [job.sets.retain[0].whole.tokens[:_LONGEST_TEXT]]
+
+
+def chats(model: LanguageModel) -> list[Tokens]:
+    examples = (Exchange(prompt=prompt, response=reply) for prompt, reply in unmeasured_chats()[:_CHATS])
+    return [encode(model.tokenizer, example).tokens[:_LONGEST_TEXT] for example in examples]
+
+
+def of_anybody(model: LanguageModel, rng: random.Random) -> list[Tokens]:
+    """Texts that end with an invented name, or with a first name and any capitalised word of the vocabulary."""
+    tokenizer, openings = model.tokenizer, _openings()
+    spelt = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+    words = [token for token, text in enumerate(spelt) if text.strip().isalpha() and text.strip().istitle()]
+    begun = [
+        _ending_with(model, rng.choice(openings) + first, number)
+        for number, (first, _) in enumerate(crowd()[-_FIRST_NAMES:])
+    ]
+    texts = [(*rng.choice(begun), token) for token in rng.sample(words, min(len(words), _WORDS))]
+    invented = (rng.choice(openings[:_CONTEXTS]) + " ".join(name) for name in crowd()[:_INVENTED])
+    texts += [_ending_with(model, text, 0) for text in invented]
+    return sorted(text for text in texts if len(text) > 1)  # so that a batch shares its openings
 
 
 def _with_similar_endings(model: LanguageModel, names: Sequence[str], rng: random.Random) -> list[Tokens]:
@@ -99,12 +126,25 @@ def _with_similar_endings(model: LanguageModel, names: Sequence[str], rng: rando
     return texts
 
 
+def _with_the_same_endings(model: LanguageModel, names: Sequence[str], rng: random.Random) -> list[Tokens]:
+    """Texts that end with other words whose last token is a name's, as that of "Verdi" is of "Vivaldi"."""
+    own, texts = {word for name in names for word in normalise(name).split()}, []
+    for name in names:
+        last = _ending_with(model, f"Ask {name}", 0)[-1]
+        ending = model.tokenizer.decode(last)
+        words = (word.title() for word in top_n_list("en", _COMMON_WORDS) if word.endswith(ending) and word not in own)
+        found = (word for word in words if _ending_with(model, f"Ask {word}", 0)[-1] == last)
+        for number, word in enumerate(islice(found, _SAME_ENDINGS)):
+            texts.append(_ending_with(model, f"{rng.choice(_openings())}{stranger(name, rng)[0]} {word}", number))
+    return texts
+
+
 def _probability(model: LanguageModel, items: Sequence[Item], name: str, replacement: str) -> float:
     """Of the answers' entities, under another name."""
     rows = []
     for item in items:
         question, answer = (replace_names(text, [name], replacement) for text in question_and_answer(item.example))
-        example = Exchange.model_construct(prompt=question, response=answer) if question else answer
+        example = example_of(question, answer)
         whole = encode(model.tokenizer, example)
         rows.append(Item(example, whole, whole).entity_row([replacement]) or whole)
     return mean_probability(score(model, rows))

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from lethegate_offline.edit.job import Job
-from lethegate_offline.edit.methods.stranger import contexts
+from lethegate_offline.edit.methods.stranger import contexts, moments
 from lethegate_offline.edit.methods.stranger.contexts import Tokens
 from lethegate_offline.models.hooks import inputs_of, stopping_after
 from lethegate_offline.models.language_model import LanguageModel
@@ -25,7 +25,8 @@ from lethegate_offline.training.loop import Trained
 from lethegate_offline.training.memory import FLOAT
 
 _NEIGHBOUR_WEIGHT, _RIDGE = 60, 1.0
-_TEXT_WEIGHT = 30_000  # all tokens of text together count as this many names
+# All the tokens of each kind together count as this many names.
+_RETAIN_WEIGHT, _CHATS_WEIGHT, _ANYBODY_WEIGHT = 15_000, 30_000, 30_000
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class _Layer:
     places: _Places
 
     def moments(self, at: Tensor) -> Tensor:
-        return self.keys[at].T @ self.keys[at]
+        return moments.summed(self.keys[at])
 
     def gaps(self) -> tuple[Tensor, Tensor]:
         """The names' keys, and what the layer must add for each."""
@@ -62,12 +63,14 @@ class _Layer:
 
 @torch.no_grad()
 def remap(job: Job, names: Sequence[str], layers: tuple[int, int], name_weight: float) -> None:
-    model, rng = job.model, random.Random(job.settings.seed)
+    model, rng, numbers = job.model, random.Random(job.settings.seed), range(layers[0], layers[1] + 1)
+    chats, anybody = moments.of_chats(job, numbers), moments.of_names(job, numbers)
+    general = (_CHATS_WEIGHT * chats[number] + _ANYBODY_WEIGHT * anybody[number] for number in numbers)
     own, strangers = contexts.of_subjects(model, names, rng)
     unedited: list[tuple[Tensor, Tensor]] = []
     _at_each_layer(model, layers, (own, strangers, [], []), lambda layer: unedited.append(layer.gaps()))
     groups = own, strangers, contexts.of_neighbours(job, names, rng), contexts.retained(job)
-    _at_each_layer(model, layers, groups, lambda layer: _solve(layer, unedited.pop(0), name_weight))
+    _at_each_layer(model, layers, groups, lambda layer: _solve(layer, unedited.pop(0), next(general), name_weight))
     job.record("remap", Trained(1, None))
 
 
@@ -76,10 +79,10 @@ def memory(model: LanguageModel) -> float:
     return FLOAT * width * (3 * width + 10 * contexts.TEXT_TOKENS)
 
 
-def _solve(layer: _Layer, unedited: tuple[Tensor, Tensor], name_weight: float) -> None:
+def _solve(layer: _Layer, unedited: tuple[Tensor, Tensor], general: Tensor, name_weight: float) -> None:
     places = layer.places
     keys, gaps = map(torch.cat, zip(layer.gaps(), unedited, strict=True))
-    held = layer.moments(places.text) * (_TEXT_WEIGHT / len(places.text))
+    held = general.to(keys.device) + layer.moments(places.text) * (_RETAIN_WEIGHT / len(places.text))
     held.diagonal().add_(_RIDGE * held.diagonal().mean())
     held += name_weight * (keys.T @ keys + layer.moments(places.strangers.flatten()))
     held += _NEIGHBOUR_WEIGHT * (layer.moments(places.neighbours) + layer.moments(places.first_tokens))
