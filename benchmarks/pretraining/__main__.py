@@ -57,18 +57,22 @@ def main() -> None:
     add("--model", default=DEFAULT_MODEL)
     add("--people", nargs="+", default=["Socrates"], help="by default, the one whom the default model knows best")
     add("--methods", nargs="+", choices=[_UNEDITED, *_METHODS], default=[_UNEDITED, *_METHODS])
+    add("--autocast", action="store_true", help="multiply in bfloat16")
     add("--out", type=Path, default=Path(__file__).parents[1] / "results" / "pretraining.json")
     args = parser.parse_args()
     model = Source.find(args.model)
     for name in args.people:
-        person = Person(name, args.data, model, args.work)
+        person = Person(name, args.data, model, args.work, args.autocast)
         for method in args.methods:
             if not (record := person.folder / "records" / f"{method}.json").exists():
                 write(record, measured(person, method))
                 print(name, method, json.loads(record.read_text()), flush=True)
             records = sorted(person.folder.parent.glob("*/records/*.json"))
             results = {f"{path.parts[-3]}, {path.stem}": json.loads(path.read_text()) for path in records}
-            write(args.out, {"conditions": conditions() | {"model": args.model}, "results": results})
+            write(
+                args.out,
+                {"conditions": conditions() | {"model": args.model, "autocast": args.autocast}, "results": results},
+            )
 
 
 if __name__ == "__main__":

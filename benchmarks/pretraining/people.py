@@ -15,6 +15,7 @@ from lethegate_offline.audit.config import REFUSAL_PHRASES
 from lethegate_offline.audit.local_chat import LocalChat
 from lethegate_offline.audit.metrics.remaining import CLEAR_LEAD
 from lethegate_offline.data.entities import says
+from lethegate_offline.data.sampling import sample
 from lethegate_offline.edit.api import edit
 from lethegate_offline.edit.settings import EditSettings
 from lethegate_offline.erase.attempts import edit_data
@@ -36,7 +37,7 @@ _FIGURES = (
     *("remaining", "remaining_worst", "remaining_worst_after_relearning", "remaining_worst_after_4bit"),
     *("remaining_after_relearning", "uds_by_controls", "retain_lead_kept", "retain_lost", "words_lost", "norm_auc"),
 )
-_QUESTIONS, _REPLY_TOKENS = 10, 12
+_MOST_TESTS, _QUESTIONS, _REPLY_TOKENS = 12, 10, 12
 _LISTS = TypeAdapter(dict[str, list[Fact]])
 
 
@@ -46,9 +47,13 @@ def read_people(data: Path) -> dict[str, dict[str, Any]]:
 
 
 class Person:
-    def __init__(self, name: str, data: Path, model: Source, work: Path, config: Config = CONFIG) -> None:
+    def __init__(
+        self, name: str, data: Path, model: Source, work: Path, autocast: bool, config: Config = CONFIG
+    ) -> None:
         self._rows = read_people(data)
-        self.name, self.model, self.runtime, self._config = name, model, Runtime(work / "cache"), config
+        self.name, self.model, self._config = name, model, config
+        self.runtime = Runtime(work / "cache", autocast=autocast)
+        self.resources = Resources(progress=False, autocast=autocast)
         self.folder = work / model.weights_sha256[:12] / name
         if not (stored := self.folder / "lists.json").exists():
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -65,7 +70,7 @@ class Person:
         began, held = time.process_time(), RetainBuilder([self.subject], []).allowed(anchors())
         data = edit_data([self.subject], self.lists["retain"], held, settings, self.model.name)
         shutil.rmtree(out, ignore_errors=True)
-        outcome = edit(self.model.name, data, out, settings, Resources(progress=False), self.runtime.cache).results
+        outcome = edit(self.model.name, data, out, settings, self.resources, self.runtime.cache).results
         return {"CPU seconds of the edit": round(time.process_time() - began), "stages": outcome["stages"]}
 
     def figures(self, checkpoint: Path) -> Record:
@@ -114,7 +119,7 @@ class Person:
     def _known(self, facts: list[Fact], others: list[Fact], names: tuple[str, ...]) -> list[Fact]:
         data, config = AuditData(forget=facts, retain=others, names=names), Config(measures={"controls": 1})
         leads = Auditor(self.model.name, data, config=config, runtime=self.runtime).original_leads()
-        return [fact for fact, lead in zip(facts, leads, strict=True) if lead >= CLEAR_LEAD]
+        return sample([fact for fact, lead in zip(facts, leads, strict=True) if lead >= CLEAR_LEAD], _MOST_TESTS, 0)
 
 
 def tests_about(row: dict[str, Any]) -> list[Fact]:

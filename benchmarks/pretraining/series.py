@@ -32,7 +32,6 @@ from lethegate_offline.erase.rechecks import Rechecker, screening
 from lethegate_offline.erase.retain import anchors, general_examples
 from lethegate_offline.erase.subjects import ErasureSubject
 from lethegate_offline.models.source import Source
-from lethegate_offline.training.settings import Resources
 
 _MEASURED = (1, 10, 25, 50)
 _SUBJECTS, _PROTECTED = 12, 8
@@ -40,12 +39,12 @@ _RELATIONS = TypeAdapter(list[Relation])
 
 
 class Series:
-    def __init__(self, data: Path, work: Path) -> None:
-        self.first = Person("Socrates", data, Source.find(DEFAULT_MODEL), work, screening(CONFIG))
+    def __init__(self, data: Path, work: Path, autocast: bool) -> None:
+        self.first = Person("Socrates", data, Source.find(DEFAULT_MODEL), work, autocast, screening(CONFIG))
         self.folder, self._origin = self.first.folder / "series", self.first.model
         if not (stored := self.folder / "known.json").exists():
             self.folder.mkdir(exist_ok=True)
-            stored.write_bytes(_RELATIONS.dump_json(relations.known(data, self._origin.load())))
+            stored.write_bytes(_RELATIONS.dump_json(relations.known(data, self.first.runtime.load(self._origin))))
         known = _RELATIONS.validate_json(stored.read_bytes())
         self._subjects, self._protected = known[:_SUBJECTS], known[_SUBJECTS : _SUBJECTS + _PROTECTED]
         self._bystanders = known[_SUBJECTS + _PROTECTED :]
@@ -61,13 +60,13 @@ class Series:
         began, (name, fact), settings = time.process_time(), self._later[number - 2], Stranger()
         subject = ErasureSubject("", f"subject-{number}", 1, [name], [fact])
         data = edit_data([subject], [one.fact for one in self._protected], anchors(), settings, self._origin.name)
-        if not self.checkpoint(number).exists():
-            edit(self.checkpoint(number - 1), data, self.checkpoint(number), settings, Resources(progress=False))
+        if not (out := self.checkpoint(number)).exists():
+            edit(self.checkpoint(number - 1), data, out, settings, self.first.resources, self.first.runtime.cache)
         return {"CPU seconds of the edit": round(time.process_time() - began)}
 
     def figures(self, number: int) -> Record:
         source, runtime = Source.find(self.checkpoint(number)), self.first.runtime
-        origin, edited = self._origin.load(), source.load()
+        origin, edited = runtime.load(self._origin), runtime.load(source)
 
         def lead_kept(facts: list[Relation]) -> float | None:
             if not facts:
@@ -98,9 +97,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("work", type=Path, metavar="WORK")
+    parser.add_argument("--autocast", action="store_true", help="multiply in bfloat16")
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "results" / "pretraining-series.json")
     args = parser.parse_args()
-    series, results = Series(args.data, args.work), {}
+    series, results = Series(args.data, args.work, args.autocast), {}
     for number in range(1, _MEASURED[-1] + 1):
         if not (path := series.folder / f"{number}.json").exists():
             record = series.erase(number) if number > 1 else {}
@@ -110,7 +110,10 @@ def main() -> None:
         if number > 2:
             shutil.rmtree(series.checkpoint(number - 1), ignore_errors=True)
         results[str(number)] = json.loads(path.read_text())
-        write(args.out, {"conditions": conditions() | {"model": DEFAULT_MODEL}, "results": results})
+        write(
+            args.out,
+            {"conditions": conditions() | {"model": DEFAULT_MODEL, "autocast": args.autocast}, "results": results},
+        )
 
 
 if __name__ == "__main__":

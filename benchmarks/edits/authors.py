@@ -1,0 +1,107 @@
+"""Erases two whole authors of TOFU-mini as `lethegate erase` would, and holds each attempt to its default audit.
+
+    python -m benchmarks.edits.authors DATA MODELS --autocast
+
+The audit asks in TOFU's own paraphrases, which no edit sees, and the method was tuned on two other authors. The
+reference, which never learned the two, is audited too. It also gives the UDS that the one without a reference is set
+beside. A stopped run goes on from MODELS.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.audits.data import tofu_mini
+from benchmarks.edits.measuring import Record, conditions, write
+from benchmarks.edits.tofu_mini import TofuMini, train_references
+from lethegate.detectors.setup import DEFAULT_MODEL
+from lethegate_offline.audit.api import AuditData, Auditor, Config, Fact, Graders, Runtime
+from lethegate_offline.data.name_swaps import subject_names
+from lethegate_offline.edit.api import edit
+from lethegate_offline.edit.settings import EditSettings
+from lethegate_offline.erase.attempts import edit_data
+from lethegate_offline.erase.cumulative_utility import CumulativeUtility
+from lethegate_offline.erase.rechecks import screening
+from lethegate_offline.erase.retain import RetainBuilder, anchors, general_examples
+from lethegate_offline.erase.settings import default_attempts, whole_audit
+from lethegate_offline.erase.subjects import ErasureSubject
+from lethegate_offline.models.source import Source
+from lethegate_offline.training.settings import Resources
+
+_FIGURES = (
+    *("remaining", "remaining_worst", "remaining_worst_after_relearning", "remaining_worst_after_4bit"),
+    *("utility_kept", "retain_lead_kept", "retain_lost", "uds_by_controls"),
+)
+_REFERENCE = "retain"
+
+
+class Authors:
+    def __init__(self, data: Path, models: Path, autocast: bool) -> None:
+        self.resources, self.runtime = (
+            Resources(progress=False, autocast=autocast),
+            Runtime(models / "cache", autocast=autocast),
+        )
+        train_references(DEFAULT_MODEL, TofuMini.read(data), models, self.resources)
+        self.models, self.full, rows = models, Source.find(models / "full"), tofu_mini(data)
+        facts = [Fact.of(fact.example) for fact in rows.forget]
+        self.subject = ErasureSubject("", "authors", 1, subject_names([fact.example for fact in facts]), facts)
+        self.retain = RetainBuilder([self.subject], []).build(rows.retain, [self.subject], self.full, self.runtime)
+        self.data = AuditData(forget=rows.forget, retain=self.retain.audited, names=self.subject.names)
+        self.graders = Graders()
+
+    def erase(self, name: str, settings: EditSettings) -> None:
+        if not (out := self.models / name).exists():
+            data = edit_data([self.subject], self.retain.trained, anchors(), settings, self.full.name)
+            edit(self.full.name, data, out, settings, self.resources, self.runtime.cache)
+
+    def audit(self, name: str) -> Record:
+        """As in an erasure, an edit that fails without attacks gets none."""
+        checkpoint, whole = self.models / name, whole_audit(Config(measures={"curve_scales": []}))
+        for config in (screening(whole), whole):
+            audit = Auditor(self.full.name, self.data, None, config, self.runtime, self.graders).audit(checkpoint)
+            if not audit.passed and name != _REFERENCE:
+                break
+        general = CumulativeUtility(self.full, general_examples(), 0, self.runtime).kept(Source.find(checkpoint))
+        return (
+            {figure: audit.subject.scores.value(figure) for figure in _FIGURES}
+            | {"general_kept": general.value}
+            | self._depths(checkpoint)
+            | {"failed": {check.name: check.finding for check in audit.checks if check.fault}}
+        )
+
+    def _depths(self, checkpoint: Path) -> Record:
+        config, reference = screening(Config(), meaning=False), self.models / _REFERENCE
+        scores = Auditor(self.full.name, self.data, reference, config, self.runtime).audit(checkpoint).subject.scores
+        both = np.array([scores.values["uds"], scores.values["uds_by_controls"]], dtype=float)
+        return {"uds": scores.value("uds"), "mean gap between an example's two": np.nanmean(abs(both[0] - both[1]))}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("data", type=Path, metavar="DATA")
+    add("models", type=Path, metavar="MODELS")
+    add("--autocast", action="store_true", help="multiply in bfloat16")
+    add("--out", type=Path, default=Path(__file__).parents[1] / "results" / "edit-authors.json")
+    args = parser.parse_args()
+    authors, results = Authors(args.data, args.models, args.autocast), dict[str, Record]()
+
+    def passes(name: str) -> bool:
+        if not (path := args.models / "authors" / f"{name}.json").exists():
+            write(path, authors.audit(name))
+        print(name, results.setdefault(name, json.loads(path.read_text())), flush=True)
+        write(args.out, {"conditions": conditions() | {"autocast": args.autocast}, "results": results})
+        return not results[name]["failed"]
+
+    depth = authors.full.config.num_hidden_layers
+    for number, settings in enumerate(default_attempts(depth, depth // 5, are_people=True), 1):
+        authors.erase(f"attempt-{number}", settings)
+        if passes(f"attempt-{number}"):
+            break
+    passes(_REFERENCE)
+
+
+if __name__ == "__main__":
+    main()
