@@ -34,7 +34,7 @@ class Statement:
     @staticmethod
     def of(item: Item, names: Sequence[str] = ()) -> "Statement | None":
         (question, answer), found = question_and_answer(item.example), item.entity(names)
-        return found and Statement(question, answer[: found.start], answer[found.start : found.end])
+        return Statement(question, answer[: found.start], answer[found.start : found.end]) if found else None
 
     def row(self, model: LanguageModel) -> Row:
         """Scores the entity's first token."""
