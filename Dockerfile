@@ -6,7 +6,7 @@ COPY . /tmp/lethegate
 RUN uv pip install --system --no-cache "/tmp/lethegate[stores]" && rm -r /tmp/lethegate
 # A new volume takes its owner from the folder that it covers.
 RUN useradd --uid 10001 --user-group --create-home lethegate \
-    && install -d -o 10001 -g 10001 -m 700 /var/lib/lethegate /checkpoints /home/lethegate/.cache
+    && install -d -o 10001 -g 10001 -m 700 /var/lib/lethegate /var/lib/lethegate-worker-key /checkpoints /home/lethegate/.cache
 
 USER 10001
 WORKDIR /home/lethegate

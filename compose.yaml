@@ -13,7 +13,7 @@ services:
       VLLM_API_KEY: ${VLLM_API_KEY:?set it to the key that clients will send}
       LETHEGATE_ADMIN_KEYS:
       LETHEGATE_ADMIN_KEY:
-      LETHEGATE_WORKER_KEY: &worker-key ${LETHEGATE_WORKER_KEY:?set it to a new key, which the worker will send}
+      LETHEGATE_WORKER_KEY_FILE: &worker-key /var/lib/lethegate-worker-key/key # made at the first start
       LETHEGATE_SIGNING_KEY:
       LETHEGATE_OIDC_CLIENT_SECRET:
       OTEL_EXPORTER_OTLP_HEADERS:
@@ -22,6 +22,7 @@ services:
     ports: ["127.0.0.1:8000:8000", "127.0.0.1:${ADMIN_PORT:-8000}:${ADMIN_PORT:-8000}"]
     volumes:
       - state:/var/lib/lethegate
+      - worker-key:/var/lib/lethegate-worker-key
       - checkpoints:/checkpoints
       - cache:/home/lethegate/.cache
     shm_size: 8gb
@@ -44,13 +45,14 @@ services:
     command: --name=worker --work=/var/lib/lethegate ${WORKER_FLAGS:-}
     environment:
       LETHEGATE_URL: http://lethegate:${ADMIN_PORT:-8000}
-      LETHEGATE_WORKER_KEY: *worker-key
+      LETHEGATE_WORKER_KEY_FILE: *worker-key
       LETHEGATE_JUDGE_KEY:
       HF_TOKEN:
       # The server fills its own GPU, so the worker takes the CPU unless this gives it the number of another.
       CUDA_VISIBLE_DEVICES: ${WORKER_GPU:-}
     volumes:
       - worker:/var/lib/lethegate
+      - worker-key:/var/lib/lethegate-worker-key
       - checkpoints:/checkpoints
       - cache:/home/lethegate/.cache
     depends_on: [lethegate]
@@ -93,6 +95,7 @@ configs:
 volumes:
   state:
   worker:
+  worker-key:
   checkpoints:
   cache:
   prometheus:

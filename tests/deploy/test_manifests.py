@@ -11,7 +11,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from lethegate.cli.main import build_parser
-from lethegate.formats.state_dir import SIGNING_KEY_VARIABLE, WORKER_KEY_VARIABLE
+from lethegate.formats.state_dir import SIGNING_KEY_VARIABLE, WORKER_KEY_FILE_VARIABLE, WORKER_KEY_VARIABLE
 from lethegate.server import arguments
 from lethegate.server.access.flags import CLIENT_SECRET_VARIABLE
 from tests.support.servers import ROOT
@@ -19,7 +19,7 @@ from tests.test_deploy import locked
 
 CHART = "deploy/helm/lethegate"
 FLEET = {"replicas": 2, "postgresql": True, "gpus": 2, "serviceMonitor": {"enabled": True}, "drainSeconds": 90}
-PASSWORDS = {"VLLM_API_KEY": "for clients", "GRAFANA_PASSWORD": "for Grafana", WORKER_KEY_VARIABLE: "for the worker"}
+PASSWORDS = {"VLLM_API_KEY": "for clients", "GRAFANA_PASSWORD": "for Grafana"}
 ISSUER, SPANS = "https://id.example.org", "http://collector:4318/v1/traces"
 OPTIONAL_SECRETS = {SIGNING_KEY_VARIABLE, CLIENT_SECRET_VARIABLE, "OTEL_EXPORTER_OTLP_HEADERS"}
 WORKLOADS = ("server", "job", "worker")
@@ -103,7 +103,8 @@ def test_compose_starts_a_worker_with_its_own_key_and_a_lasting_folder(tool):
     own, servers = ({v["target"]: v["source"] for v in one["volumes"]} for one in (worker, server))
     assert args.max_subjects == 3 and own[str(args.work)] not in servers.values()
     assert own["/checkpoints"] == servers["/checkpoints"] and worker["image"] == server["image"]
-    assert worker["environment"][WORKER_KEY_VARIABLE] == server["environment"][WORKER_KEY_VARIABLE] == "for the worker"
+    (folder,) = {str(Path(one["environment"][WORKER_KEY_FILE_VARIABLE]).parent) for one in (worker, server)}
+    assert own[folder] == servers[folder] and folder in (ROOT / "Dockerfile").read_text().split()
     assert "for admins" not in worker["environment"].values()
 
 
@@ -182,7 +183,7 @@ def test_a_fleet_is_served_probed_and_scraped(helm):
 
 
 def test_the_chart_starts_a_worker_with_its_own_key_and_a_lasting_folder(helm):
-    made = objects(helm("template", "lg", CHART, worker={"gpus": 1, "args": ["--max-subjects", 3]}))
+    made = objects(helm("template", "lg", CHART, worker={"ownKey": True, "gpus": 1, "args": ["--max-subjects", 3]}))
     workers = made["StatefulSet", "lg-worker"]
     worker = container(workers)
     args = build_parser(["worker"]).parse_args(worker["args"])
@@ -194,6 +195,15 @@ def test_the_chart_starts_a_worker_with_its_own_key_and_a_lasting_folder(helm):
     (lasting,) = workers["spec"]["volumeClaimTemplates"]
     assert args.work.is_relative_to(writable[lasting["metadata"]["name"]]) and writable["checkpoints"] == "/checkpoints"
     assert ("StatefulSet", "lg-worker") not in objects(helm("template", "lg", CHART, worker={"replicas": 0}))
+
+
+def test_an_upgrade_needs_no_new_secret_and_no_new_value(helm):
+    made = objects(helm("template", "lg", CHART))
+    entries = [entry for name in ("lg", "lg-worker") for entry in container(made["StatefulSet", name])["env"]]
+    wanted = [entry["valueFrom"]["secretKeyRef"] for entry in entries if "valueFrom" in entry]
+    assert {one["key"] for one in wanted if not one["optional"]} == {"VLLM_API_KEY", "LETHEGATE_ADMIN_KEY"}
+    assert "LETHEGATE_ADMIN_KEY" in secrets(made["StatefulSet", "lg-worker"])
+    assert ("StatefulSet", "lg") in objects(helm("template", "lg", CHART, worker=None))
 
 
 def test_one_replica_needs_no_database_and_no_operator(helm):

@@ -13,8 +13,8 @@ replicas: 1
 # Keep the policy in the database that the Secret's LETHEGATE_DATABASE names, and not in SQLite.
 postgresql: false
 
-# A Secret of yours, so that no key passes through Helm's records. It holds VLLM_API_KEY, LETHEGATE_ADMIN_KEY and
-# LETHEGATE_WORKER_KEY, and may hold LETHEGATE_ADMIN_KEYS, LETHEGATE_DATABASE, HF_TOKEN, LETHEGATE_SIGNING_KEY (for
+# A Secret of yours, so that no key passes through Helm's records. It holds VLLM_API_KEY and LETHEGATE_ADMIN_KEY,
+# and may hold LETHEGATE_ADMIN_KEYS, LETHEGATE_WORKER_KEY, LETHEGATE_DATABASE, HF_TOKEN, LETHEGATE_SIGNING_KEY (for
 # evidence), LETHEGATE_JUDGE_KEY, LETHEGATE_OIDC_CLIENT_SECRET and OTEL_EXPORTER_OTLP_HEADERS.
 secret: lethegate
 # Callers use stored keys or tokens, so the Secret need not hold VLLM_API_KEY.
@@ -79,6 +79,8 @@ worker:
   replicas: 1
   # More flags for `lethegate worker`, such as [--store=s3://BUCKET/PREFIX].
   args: []
+  # Give it the Secret's LETHEGATE_WORKER_KEY, which can only carry out erasures, in place of the admin key.
+  ownKey: false
   # 0 or 1. A CPU serves only for a small model, but a GPU is held even while there is nothing to erase.
   gpus: 0
   resources:

@@ -53,9 +53,7 @@ async def _run(args: Namespace) -> None:
     # The default pool has six threads on two cores, and a lease must not wait behind uploads and hashing.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
     url = vars(args).pop("database") or os.environ.get(DATABASE_VARIABLE) or None  # vLLM logs its arguments
-    keys = admin_keys(args.state_dir, is_shared=url is not None)
-    if set(keys.values()) & flags.inference_keys(args):
-        raise ValueError("The admin key must differ from every inference key.")
+    keys = admin_keys(args.state_dir, is_shared=url is not None, inference_keys=flags.inference_keys(args))
     database = Database(args.state_dir, url)
     signer = signing_key(database)
     checkpoint_cache = _checkpoint_cache(args)

@@ -1,13 +1,12 @@
 """The state folder: one server at a time, readable only by its owner."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from lethegate.formats.state_dir import ADMIN_KEY_FILE
+from lethegate.formats.state_dir import ADMIN_KEY_FILE, key_in
 
 
 class StateError(OSError):
@@ -32,8 +31,4 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 def generated_key(folder: Path) -> str:
-    path = folder / ADMIN_KEY_FILE
-    path.touch(mode=0o600)
-    if not path.read_text().strip():
-        path.write_text(secrets.token_urlsafe(32) + "\n")
-    return path.read_text().strip()
+    return key_in(folder / ADMIN_KEY_FILE)

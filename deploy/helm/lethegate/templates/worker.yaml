@@ -1,4 +1,5 @@
-{{- if .Values.worker.replicas }}
+{{- /* `helm upgrade --reuse-values` of an older release gives no `worker` at all. */}}
+{{- if (.Values.worker).replicas }}
 # A StatefulSet, so that a restarted worker finds the folder that it resumes from.
 apiVersion: apps/v1
 kind: StatefulSet
@@ -27,7 +28,7 @@ spec:
             {{- include "lethegate.words" .Values.worker.args | indent 12 }}
           env:
             - { name: LETHEGATE_URL, value: {{ include "lethegate.adminUrl" . | quote }} }
-            {{- include "lethegate.fromSecret" (list . "LETHEGATE_WORKER_KEY" false) | nindent 12 }}
+            {{- include "lethegate.fromSecret" (list . (ternary "LETHEGATE_WORKER_KEY" "LETHEGATE_ADMIN_KEY" (eq .Values.worker.ownKey true)) false) | nindent 12 }}
             {{- range list "HF_TOKEN" "LETHEGATE_JUDGE_KEY" }}
             {{- include "lethegate.fromSecret" (list $ . true) | nindent 12 }}
             {{- end }}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from lethegate.formats.state_dir import ADMIN_KEY_VARIABLE, NAMED_KEYS_VARIABLE, WORKER_KEY_VARIABLE, worker_key
@@ -9,7 +10,7 @@ from lethegate.store.folder import generated_key
 from lethegate.store.history import SERVER
 
 
-def admin_keys(folder: Path, is_shared: bool) -> dict[str, str]:
+def admin_keys(folder: Path, is_shared: bool, inference_keys: Collection[str] = ()) -> dict[str, str]:
     """By name."""
     entries = [entry.strip() for entry in re.split(r"[,\n]", os.environ.get(NAMED_KEYS_VARIABLE, "")) if entry.strip()]
     pairs = [re.fullmatch(r"([\w.@-]{1,64})\s*=\s*([!-~]+)", entry) for entry in entries]
@@ -24,6 +25,8 @@ def admin_keys(folder: Path, is_shared: bool) -> dict[str, str]:
     if not keys and is_shared:
         raise ValueError(f"Replicas must share their admin keys. Set {ADMIN_KEY_VARIABLE} or {NAMED_KEYS_VARIABLE}.")
     keys = keys or {"admin": generated_key(folder)}
-    if worker_key() in keys.values():
-        raise ValueError(f"{WORKER_KEY_VARIABLE} must differ from every admin key.")
+    if any(key in inference_keys for key in keys.values()):
+        raise ValueError("The admin key must differ from every inference key.")
+    if (key := worker_key()) and key in (*keys.values(), *inference_keys):
+        raise ValueError(f"{WORKER_KEY_VARIABLE} must differ from every admin key and inference key.")
     return keys
