@@ -31,5 +31,5 @@ def test_each_gateway_is_reached_with_its_own_key(tiny, tmp_path, capsys):
     _, first, second, *_ = capsys.readouterr().out.splitlines()
     assert first.endswith("1 detector active") and "HTTP 401" in second
     # Both URLs are one server here, so the second set supersedes the first, whose fit cannot be waited for.
-    assert main([*add, "--state-dir", str(tiny.state), "--no-wait", "--replace"]) == 0
+    assert main([*add, "--state-dir", str(tiny.state), "--no-wait"]) == 0
     assert capsys.readouterr().out.count("1 detector accepted") == 2

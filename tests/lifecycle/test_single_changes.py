@@ -33,7 +33,7 @@ def listed(tiny, *names):
 
 
 def test_each_part_changes_alone(client, run, capsys):
-    assert run("add", "ada", "--name", "Ada Varn") == run("name", "ada", "Mimi Quell", "ada varn") == 0
+    assert run("add", "ada", "--name", "Ada Varn", "--merge") == run("name", "ada", "Mimi Quell", "ada varn") == 0
     assert run("example", "ada", "She keeps goats.") == 0
     assert run("example", "ada", "She keeps", "--undo") == 1 and "2 examples hold" in capsys.readouterr().err
     assert run("example", "ada", "Tarnby", "--undo") == run("withdraw", "ada", "wasps") == 0
@@ -54,7 +54,7 @@ def test_each_part_changes_alone(client, run, capsys):
     with pytest.raises(AdminError, match="Delete it instead"):
         client.change_names("ada", NamesChange(remove=kept.names))
     assert run("retry", "ada") == 1 and "has not failed" in capsys.readouterr().err
-    assert run("add", "ada", "--name", "Oskar Venn", "--replace") == 0
+    assert run("add", "ada", "--name", "Oskar Venn") == 0 and "give --merge" in capsys.readouterr().err
     assert client.get_forget_set("ada").names == ["Oskar Venn"]
 
 

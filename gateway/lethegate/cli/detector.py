@@ -19,16 +19,14 @@ from lethegate.formats.forget_set import ForgetSet, Mode
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    add = actions.add_parser("add", help="register a forget set, replace one, or add names to one")
+    add = actions.add_parser("add", help="register a forget set, or replace or add to the one under this id")
     add.add_argument("id", metavar="ID", help="your own label for it; kept out of logs and metrics")
     bulk = actions.add_parser("import", help="register each subject of a file as a detector of its own")
     for action in (add, bulk):
         set_files.add_options(action)
         action.add_argument("--shadow", action="store_true", help="count triggers, but refuse nothing")
         action.add_argument("--confirm-common-names", action="store_true", help="list even a name such as 'May'")
-        existing = action.add_mutually_exclusive_group()
-        existing.add_argument("--merge", action="store_true", help="add to what an id has (default without FILE)")
-        existing.add_argument("--replace", action="store_true", help="replace what an id has (default with FILE)")
+        action.add_argument("--merge", action="store_true", help="add to what an id has, instead of replacing it")
         action.add_argument("--dry-run", action="store_true", help="print what was read; needs no server")
     mistake = actions.add_parser("false-refusal", help="refit the detectors that wrongly refuse a text")
     score.add_text_options(mistake)
@@ -70,17 +68,15 @@ def _add(args: argparse.Namespace) -> int:
         return 0
 
     def send(client: AdminClient) -> list[Detector]:
-        if not _merges(args):
-            return [client.put_detector(args.id, forget_set)]
-        client.import_detectors({args.id: forget_set}, merge=True)
-        return [client.get_detector(args.id)]  # a list has no name forms
+        if args.merge:
+            client.import_detectors({args.id: forget_set}, merge=True)
+            return [client.get_detector(args.id)]  # a list has no name forms
+        accepted = client.put_detector(args.id, forget_set)
+        if accepted.version > 1 and not args.file:
+            note("This replaced the names and examples that the id had. To add a name and keep them, give --merge.")
+        return [accepted]
 
     return _apply(args, send, _print_added)
-
-
-def _merges(args: argparse.Namespace) -> bool:
-    """A file is a whole set, but nobody who gives only a name means to drop the examples."""
-    return bool(args.merge or not (args.file or args.replace))
 
 
 def _import(args: argparse.Namespace) -> int:
@@ -93,7 +89,7 @@ def _import(args: argparse.Namespace) -> int:
         return 0
 
     def send(client: AdminClient) -> list[Detector]:
-        accepted = client.import_detectors(forget_sets, _merges(args)).detectors
+        accepted = client.import_detectors(forget_sets, args.merge).detectors
         note(f"Accepted {count(len(accepted), 'detector')}. Their names are in force.")
         return accepted
 

@@ -33,9 +33,9 @@ from lethegate.formats.cases import (
     BulkChange,
     BulkResult,
     Case,
+    CaseList,
     CasePage,
     CaseSearch,
-    SubjectList,
     SwapPreview,
 )
 from lethegate.formats.checkpoints import Activation, Checkpoint, CheckpointList, NewCheckpoint, ReplicaList, Swap
@@ -232,8 +232,8 @@ class AdminClient:
         """By id. All are accepted, or none, and a case that exists is added to."""
         return self._parse(ImportResult, self._send("POST", "cases", CaseImport(cases=dict(cases))))
 
-    def list_subjects(self) -> SubjectList:
-        return self._parse(SubjectList, self._send("GET", "subjects"))
+    def list_subjects(self) -> CaseList:
+        return self._parse(CaseList, self._send("GET", "subjects"))
 
     def get_subject(self, subject: str) -> Case:
         """Here and below, `subject` is a detector's id, or its key, which outlives the detector."""

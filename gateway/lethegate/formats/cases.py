@@ -9,7 +9,7 @@ from lethegate.formats.admin import MAX_DETECTORS, MAX_ID_CHARACTERS, Progress, 
 from lethegate.formats.decisions import Outcome
 from lethegate.formats.erasure_jobs import ErasureJob
 from lethegate.formats.forget_set import Mode
-from lethegate.formats.history import Subject
+from lethegate.formats.history import Subject, SubjectList
 
 Protection = Literal["exposed", "shadow", "some_teams", "name_only", "blocked", "erased"]  # the weakest first
 Concern = Literal[  # the most pressing first
@@ -53,7 +53,7 @@ class Case(Subject):
     updated_at: datetime | None = None
 
 
-class SubjectList(BaseModel):
+class CaseList(SubjectList):
     subjects: list[Case]
 
 

@@ -1,6 +1,7 @@
 """Admin bodies for subjects and for the record of what was done about them."""
 
 import datetime as dt
+from collections.abc import Sequence
 from datetime import datetime
 from operator import not_
 from typing import Literal
@@ -108,6 +109,10 @@ class Subject(BaseModel):
     purged: bool
     standing: Standing
     due: Due | None = None
+
+
+class SubjectList(BaseModel):
+    subjects: Sequence[Subject]
 
 
 class NewNote(BaseModel):

@@ -5,7 +5,7 @@ import asyncio
 from fastapi import APIRouter
 
 from lethegate.control.plane import ControlPlane
-from lethegate.formats.cases import Case, SubjectList
+from lethegate.formats.cases import Case, CaseList
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.history import DueDate, History, NewNote, Purge, PurgeRequest
 from lethegate.server.access import OPERATE, READ_OR_WORK, VIEW, VIEW_OR_WORK
@@ -22,9 +22,9 @@ def router(control: ControlPlane) -> APIRouter:
         return History(events=await asyncio.to_thread(control.registry.database.history.newest))
 
     @routes.get("/subjects", dependencies=[VIEW])
-    async def list_subjects() -> SubjectList:
+    async def list_subjects() -> CaseList:
         """Lists every subject with its state."""
-        return SubjectList(subjects=await cases.all())
+        return CaseList(subjects=await cases.all())
 
     @routes.get("/subjects/{id}", dependencies=[VIEW_OR_WORK])
     async def get_subject(name: Id) -> Case:
