@@ -43,7 +43,9 @@ def case(id="T-1", names=("Mira Quell",), mode="block", fit=HEADS, verdict="uned
         | {"number": 1, "key": record.key, "status": more["job"], "summary": "Waiting.", "stalled": False}
         | {"attempts": [], "batch": [], "requested_by": "ann", "requested_at": now}
     )
-    return assess(CaseFacts(subject, record, dict.fromkeys(OUTCOMES, 0), None, more.get("warnings", []), job))
+    older = [replace(SNAPSHOT, records={id: was(record)} if was else {}) for was in more.get("older", [])]
+    requests, warnings = dict.fromkeys(OUTCOMES, 0), more.get("warnings", [])
+    return assess(CaseFacts(subject, record, requests, None, warnings, job, older, more.get("undone", False)))
 
 
 def page(cases, **query):
@@ -69,6 +71,13 @@ def ids(cases, **query):
         ({"mode": "shadow", "verdict": "not_served"}, "exposed", "is not being served"),
         ({"mode": "shadow", "verdict": "facts_changed"}, "exposed", "changed since its audit"),
         ({"mode": "shadow", "verdict": "erased"}, "erased", "still answered"),
+        ({"older": [None]}, "exposed", "a replica that is behind"),
+        ({"older": [lambda now: now.in_mode("shadow"), replace]}, "exposed", "a replica that is behind"),
+        ({"older": [lambda now: replace(now, active=None)]}, "name_only", "a replica that is behind"),
+        ({"older": [replace]}, "blocked", "Requests about it are refused."),
+        ({"older": [None], "verdict": "erased"}, "erased", "a replica that is behind"),
+        ({"verdict": "erased", "undone": True}, "blocked", "Not erased on every replica"),
+        ({"verdict": "erased", "undone": True, "mode": "shadow"}, "exposed", "Not erased on every replica"),
     ],
 )
 def test_protection_is_never_overstated(facts, protection, says):

@@ -37,7 +37,8 @@ class CaseReason(BaseModel):
 
 class Case(Subject):
     protection: Protection = Field(
-        description="'shadow' and 'some_teams' are exposed by the operator's choice, unless an erasure was made too."
+        description="On the replica where it is weakest. 'shadow' and 'some_teams' are exposed by the operator's "
+        "choice, unless an erasure was made too."
     )
     exposed: bool = Field(description="It is neither erased from the served weights nor blocked for every caller.")
     label: str = Field(description="The protection in a word or two, for a badge.")
@@ -116,4 +117,4 @@ class BulkChange(BaseModel):
 
 class BulkResult(BaseModel):
     changed: int
-    unchanged: int = Field(description="Those that were in that mode, or deleted, already.")
+    unchanged: int = Field(description="Those that were in that mode, or off the queue, already.")

@@ -23,6 +23,14 @@ class FleetState(NamedTuple):
     members: list[ReplicaRecord]  # those with a lease, oldest first
     commits: int = 0  # swaps that are done
 
+    @property
+    def swapped_to(self) -> str | None:
+        """The newest swap's checkpoint, while replicas are moving to it or some have yet to move back from it."""
+        if not (swap := self.swap) or swap.status == "done":
+            return None
+        is_held = any(member.checkpoint == swap.checkpoint for member in self.members)
+        return swap.checkpoint if is_held or swap.status == "rolling" else None
+
 
 class ReplicaStore:
     def __init__(self, connection: Connection) -> None:

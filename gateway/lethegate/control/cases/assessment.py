@@ -1,9 +1,11 @@
 """How well one subject is protected, and why it needs attention. The queue, its page and the commands all ask here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
+from lethegate.control.checkpoints.recheck import is_blocked
+from lethegate.control.policy.snapshot import PolicySnapshot
 from lethegate.formats.admin import Progress
 from lethegate.formats.cases import Case, CaseReason, Concern, Protection
 from lethegate.formats.decisions import Outcome
@@ -12,6 +14,7 @@ from lethegate.formats.history import Due, Subject
 from lethegate.store.records import DetectorRecord
 
 CONCERNS: tuple[Concern, ...] = get_args(Concern)
+PROTECTIONS: tuple[Protection, ...] = get_args(Protection)
 
 _LABELS: dict[Protection, str] = {
     "exposed": "Exposed",
@@ -22,6 +25,8 @@ _LABELS: dict[Protection, str] = {
     "erased": "Erased",
 }
 _BY_NAME_ONLY = "Only its listed names are refused. A description or an unusual misspelling may still be answered."
+_BEHIND = "Its block is not yet in full force on a replica that is behind."
+_UNDONE = "Not erased on every replica. A swap is bringing in weights that are not shown to be erased for it."
 
 
 @dataclass(frozen=True)
@@ -32,18 +37,22 @@ class CaseFacts:
     progress: Progress | None = None
     warnings: list[str] = field(default_factory=list)
     job: ErasureJob | None = None
+    older_policies: Sequence[PolicySnapshot] = ()  # which other replicas may still enforce
+    is_being_undone: bool = False  # it is erased from the active checkpoint, and not from that of a swap
 
 
 def assess(facts: CaseFacts) -> Case:
     subject, record = facts.subject, facts.record
-    protection = _protection(subject, record)
+    block, gate = _weakest_block(facts)
+    is_erased = subject.standing.erased and not facts.is_being_undone
+    protection = "erased" if is_erased else block
     case = Case(
         **dict(subject),
         protection=protection,
-        exposed=not (subject.blocked or subject.standing.erased),
+        exposed=protection not in ("name_only", "blocked", "erased"),
         label=_LABELS[protection],
-        summary=f"{_about_the_gate(subject, record)} {subject.standing.summary}",
-        reasons=sorted(_reasons(protection, facts), key=lambda reason: CONCERNS.index(reason.concern)),
+        summary=f"{gate} {_UNDONE if facts.is_being_undone else subject.standing.summary}",
+        reasons=sorted(_reasons(protection, gate, facts), key=lambda reason: CONCERNS.index(reason.concern)),
         requests=facts.requests,
         job=facts.job,
     )
@@ -54,9 +63,25 @@ def assess(facts: CaseFacts) -> Case:
     return case
 
 
-def _protection(subject: Subject, record: DetectorRecord | None) -> Protection:
-    if subject.standing.erased:
-        return "erased"
+def _weakest_block(facts: CaseFacts) -> tuple[Protection, str]:
+    """What the gate does on the replica where it does least, and that in words."""
+    subject, record = facts.subject, facts.record
+    own = _block(subject, record)
+    if subject.blocked and record:
+        weakest = min([own, *(_block_under(one, record) for one in facts.older_policies)], key=PROTECTIONS.index)
+        if weakest != own:
+            return weakest, _BEHIND
+    return own, _about_the_gate(subject, record)
+
+
+def _block_under(policy: PolicySnapshot, record: DetectorRecord) -> Protection:
+    then = policy.records.get(record.id)
+    if not (then and then.key == record.key and is_blocked(policy, then)):
+        return "exposed"
+    return "blocked" if _has_blocking_heads(then) else "name_only"
+
+
+def _block(subject: Subject, record: DetectorRecord | None) -> Protection:
     if subject.blocked and record:
         return "blocked" if _has_blocking_heads(record) else "name_only"
     # Once somebody has edited the weights for a subject, a gap in its block is no longer a trial.
@@ -84,9 +109,8 @@ def _about_the_gate(subject: Subject, record: DetectorRecord | None) -> str:
     return f"Nothing blocks it {'since its fit failed' if record.error else 'until its fit ends'}."
 
 
-def _reasons(protection: Protection, facts: CaseFacts) -> Iterator[CaseReason]:
+def _reasons(protection: Protection, gate: str, facts: CaseFacts) -> Iterator[CaseReason]:
     subject, record = facts.subject, facts.record
-    gate = _about_the_gate(subject, record)
     if protection == "exposed":
         yield CaseReason(concern="exposed", text=f"The served model can still give it away. {gate}")
     elif protection not in ("blocked", "erased"):
@@ -99,7 +123,9 @@ def _reasons(protection: Protection, facts: CaseFacts) -> Iterator[CaseReason]:
     if facts.warnings:
         warnings = "a warning" if len(facts.warnings) == 1 else f"{len(facts.warnings)} warnings"
         yield CaseReason(concern="warning", text=f"Its block has {warnings}.", details=facts.warnings)
-    if subject.standing.caution:
+    if facts.is_being_undone:
+        yield CaseReason(concern="warning", text=_UNDONE)
+    elif subject.standing.caution:
         yield CaseReason(concern="warning", text=subject.standing.caution)
     if facts.job and record:
         yield from _about_the_job(facts.job, subject)

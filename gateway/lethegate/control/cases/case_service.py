@@ -107,14 +107,29 @@ class CaseService:
         jobs = self._database.erasure_jobs.latest()
         records = {record.key: record for record in snapshot.records.values()}
         self._warnings = {key: known for key, known in list(self._warnings.items()) if key in records}
+        older_policies, undone = self._fleet.older_policies, self._being_undone(subjects)
         for subject in subjects:
             record = records.get(subject.key)
-            progress = self._fit_jobs.progress(record) if record else None
-            warnings = self._warnings_of(record, snapshot) if record else []
-            cases.append(
-                assess(CaseFacts(subject, record, requests[subject.key], progress, warnings, jobs.get(subject.key)))
+            facts = CaseFacts(
+                subject,
+                record,
+                requests[subject.key],
+                progress=self._fit_jobs.progress(record) if record else None,
+                warnings=self._warnings_of(record, snapshot) if record else [],
+                job=jobs.get(subject.key),
+                older_policies=older_policies,
+                is_being_undone=subject.key in undone,
             )
+            cases.append(assess(facts))
         return cases
+
+    def _being_undone(self, subjects: list[Subject]) -> set[str]:
+        """A swap's weights are served on some replicas before they become the active checkpoint."""
+        erased = [subject.key for subject in subjects if subject.standing.erased]
+        if not (erased and (target := self._fleet.state.swapped_to)):
+            return set()
+        with self._database.standings(target) as standings:
+            return {key for key in erased if not standings.vouching_audit(key, standings.active)}
 
     def _warnings_of(self, record: DetectorRecord, snapshot: PolicySnapshot) -> list[str]:
         """They take tensor arithmetic, which is too slow to repeat for every case on each poll."""

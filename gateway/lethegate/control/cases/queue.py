@@ -4,13 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import date
-from typing import Any, get_args
+from typing import Any
 
-from lethegate.control.cases.assessment import CONCERNS
+from lethegate.control.cases.assessment import CONCERNS, PROTECTIONS
 from lethegate.formats.cases import Case, CaseOrder, CasePage, CaseSearch, CaseTotals, Protection
 from lethegate.formats.spelling import normalise
 
-_PROTECTIONS: tuple[Protection, ...] = get_args(Protection)
 _GAPS: dict[Protection, str] = {
     "exposed": "exposed",
     "shadow": "exposed in shadow",
@@ -33,7 +32,7 @@ _SORT_KEYS: dict[CaseOrder, Callable[[Case], Any]] = {
     "attention": _attention,
     "id": lambda case: _in_natural_order(case.id or case.key),
     "name": lambda case: normalise(case.names[0]) if case.names else None,
-    "protection": lambda case: _PROTECTIONS.index(case.protection),
+    "protection": lambda case: PROTECTIONS.index(case.protection),
     "due": lambda case: (case.due.status == "met", case.due.date) if case.due else None,
     "requests": lambda case: sum(case.requests.values()),
     "updated": lambda case: case.updated_at,
@@ -97,7 +96,7 @@ def _totals(cases: Sequence[Case]) -> CaseTotals:
         cases=len(cases),
         need_attention=sum(bool(case.reasons) for case in cases),
         fitting=sum(case.status == "fitting" for case in cases),
-        by_protection={protection: protections[protection] for protection in _PROTECTIONS},
+        by_protection={protection: protections[protection] for protection in PROTECTIONS},
         by_concern={concern: concerns[concern] for concern in CONCERNS},
         summary=_summary(protections),
     )

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from lethegate.control.fleet.admission import Admission
 from lethegate.control.policy.registry import Registry
+from lethegate.control.policy.snapshot import PolicySnapshot
 from lethegate.store.folder import StateError
 from lethegate.store.replicas import FleetState, ReplicaRecord
 
@@ -34,6 +35,7 @@ class Fleet:
         self.is_stopping = False
         self._moved_after: int | None = None  # how many swaps were done when this replica took its turn in the next
         self._acknowledged = -1
+        self._recent_policies: list[PolicySnapshot] = []  # from the newest that was acknowledged on
         self._confirmed_at = -math.inf
         self._lapse: asyncio.TimerHandle | None = None
         self._lock = asyncio.Lock()
@@ -44,6 +46,12 @@ class Fleet:
     def acknowledged(self) -> int:
         """The newest policy version that every replica with a lease enforces."""
         return self._acknowledged if self._is_shared else self._registry.policy.version
+
+    @property
+    def older_policies(self) -> list[PolicySnapshot]:
+        """Those that another replica may still enforce."""
+        is_alone = all(member.id == self.id for member in self.state.members)
+        return [] if is_alone else [one for one in self._recent_policies if one is not self._registry.snapshot]
 
     @property
     def lag(self) -> float:
@@ -108,6 +116,7 @@ class Fleet:
             # It never falls: a replica that returns with an older version does not serve until it has caught up.
             lowest = min((member.policy_version for member in state.members), default=-1)
             self._acknowledged = min(max(self._acknowledged, lowest), state.version)
+            self._note_policy()
             self._end_requests_when_the_lease_lapses()
 
     async def settle(self) -> None:
@@ -144,6 +153,12 @@ class Fleet:
         with self._lease_lock:
             self._has_left = True
             self._registry.database.replicas.leave(self.id)
+
+    def _note_policy(self) -> None:
+        newest = self._registry.snapshot
+        recent = [*(one for one in self._recent_policies if one.policy.version < newest.policy.version), newest]
+        acknowledged = sum(one.policy.version <= self._acknowledged for one in recent)
+        self._recent_policies = recent[max(acknowledged - 1, 0) :]
 
     def _end_requests_when_the_lease_lapses(self) -> None:
         if self._lapse:
