@@ -97,6 +97,28 @@ def test_a_bad_row_is_named_and_the_others_are_read(preview):
 
 
 @pytest.mark.parametrize(
+    ("bad", "where"),
+    [
+        ("4713,Erase, please,Osric,Venn,,open,2031-01-02", "Line 4: has 8 cells"),
+        ("4713,Erase", "Line 4: has 2 cells"),
+        ('4713,"Erase" me,Osric,Venn,,open,', "Line 4: "),
+        ('4713,"Erase,Osric,Venn,,open,\n4714,"Erase",Ilse,Marrow,,open,', "Lines 4 to 5: "),
+    ],
+    ids=["too wide", "too narrow", "a stray quote", "an open quote"],
+)
+def test_a_row_that_cannot_be_cut_into_its_cells_is_left_out_alone(preview, bad, where):
+    found = preview(f"{TICKETS}{bad}\n4715,Erase,Bo,Voldane,,open,\n")
+    assert people(found) == PEOPLE | {"4715": ["Bo Voldane"]} and len(found.columns) == 7
+    assert [text[: len(where)] for text in found.left_out] == [where]
+
+
+def test_a_file_without_a_column_of_names_says_that_none_is_blocked(preview):
+    found = preview("Sak;Hvem\n17;mira@example.org\n", column=["1=id", "2=email"])
+    assert people(found) == {"17": ["mira@example.org"]}
+    assert found.notes == ["No column gives the person's name, so that will not be blocked."]
+
+
+@pytest.mark.parametrize(
     "cells",
     [
         ("02/01/2031", "31/03/2031"),

@@ -1,6 +1,6 @@
 """What the reader of each file format gives, before it is turned into examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lethegate.formats.forget_set import Mode
@@ -25,6 +25,7 @@ class HeadedRows:
     where: str  # of the header
     labels: list[str]
     rows: list[FileRow]
+    left_out: list[str] = field(default_factory=list)  # in a preview, the place and the fault of each malformed row
 
 
 @dataclass(frozen=True)

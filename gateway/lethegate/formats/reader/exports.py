@@ -48,7 +48,7 @@ class Export:
             raise ReadError(f"The file has {len(self._cells):,} columns, and the limit is {_MOST_COLUMNS:,}")
         self._given = self._mapping(options.column)
         self._layout: Layout | None = None
-        self.log = RowLog()
+        self.log = RowLog(left_out=[fault for table in self._tables for fault in table.left_out])
 
     def columns(self) -> list[Column]:
         """With the fields that `read` settled on, or with a guess from the headings if it could not."""

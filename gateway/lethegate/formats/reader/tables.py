@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from lethegate.formats.reader.columns import ColumnMap, unnamed
@@ -29,7 +30,14 @@ def read_delimited(text: str, columns: ColumnMap) -> Iterator[Entry | HeadedRows
     separator = _by_header(tops, columns)[0] or _by_numbers(tops, columns) or _by_widths(tops, columns)
     if separator is None:
         raise no_header([], columns)
-    return read_table(list(_rows(text, separator, strict=True)), columns)
+    left_out: list[str] = []
+    rows = list(_rows(text, separator, strict=True, left_out=None if columns.header == "known" else left_out))
+    if left_out and not any(row.cells for row in rows):
+        raise ReadError(left_out[0])
+    return (
+        replace(part, left_out=left_out + part.left_out) if isinstance(part, HeadedRows) else part
+        for part in read_table(rows, columns)
+    )
 
 
 def is_delimited(text: str, columns: ColumnMap) -> bool:
@@ -57,22 +65,27 @@ def read_table(rows: Sequence[TableRow], columns: ColumnMap, retain: bool = Fals
     named = max(headings or body[0].cells, default=0) if headings or not body[0].width else body[0].width
     labels = _labels(header, named, columns)
     if columns.header != "known":  # a column without a heading can be mapped too
-        labels = {n: labels.get(n) or unnamed(n) for n in sorted({*labels, *(n for row in body for n in row.cells)})}
+        filled = {n for row in body for n in row.cells if row.width is None or n <= named}
+        labels = {n: labels.get(n) or unnamed(n) for n in sorted({*labels, *filled})}
     known = {number for number, label in labels.items() if columns.meaning(label) or suggested(label)}
     needed = max((number for number in known if field_of(labels[number]) or columns.meaning(labels[number])), default=0)
-    records = []
+    records, left_out = [], []
     for row in body:
         if row.labels() == headings:  # files joined end to end
             continue
         if row.width is not None and (row.width < needed or max(row.cells) > named):
             expected = f"the header names {named}" if headings else f"the first row has {named}"
-            raise ReadError(
+            fault = (
                 f"{row.where}: has {row.width} cells, and {expected}. "
                 "Quote any text that holds the separator or a line break"
             )
+            if columns.header == "known":
+                raise ReadError(fault)
+            left_out.append(fault)
+            continue
         cells = {labels.get(n) or unnamed(n): row.cells.get(n) for n in sorted(known | row.cells.keys())}
         records.append(FileRow(row.where, cells, retain))
-    yield HeadedRows(header.where, list(labels.values()), records)
+    yield HeadedRows(header.where, list(labels.values()), records, left_out)
 
 
 def _labels(header: TableRow, named: int, columns: ColumnMap) -> dict[int, str]:
@@ -134,14 +147,23 @@ def _filled(rows: Iterable[TableRow]) -> Iterator[TableRow]:
     return (row for row in rows if row.cells)
 
 
-def _rows(text: str, separator: str, strict: bool = False) -> Iterator[TableRow]:
+def _rows(text: str, separator: str, strict: bool = False, left_out: list[str] | None = None) -> Iterator[TableRow]:
+    """With `left_out`, a row that cannot be cut into cells goes there, and does not stop the reading."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
-    line = 1
-    try:
-        for cells in reader:
+    while True:
+        line = reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            too_long = f"a cell is longer than the limit of {csv.field_size_limit():,} characters"
+            cause = too_long if "field limit" in str(error) else error
+            fault = f"{cause}. Close every quote, and double any quote inside a cell"
+            if left_out is None or cause is too_long:
+                raise ReadError(f"line {line}: {fault}") from error
+            # An open quote takes the rows after it along.
+            where = f"line {line}" if reader.line_num == line else f"lines {line} to {reader.line_num}"
+            left_out.append(f"{where}: {fault}")
+        else:
             yield TableRow.of(f"line {line}", dict(enumerate(cells, 1)), len(cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        too_long = f"a cell is longer than the limit of {csv.field_size_limit():,} characters"
-        cause = too_long if "field limit" in str(error) else error
-        raise ReadError(f"line {line}: {cause}. Close every quote, and double any quote inside a cell") from error
