@@ -200,6 +200,25 @@ def test_a_swap_under_way_cannot_be_cancelled_and_counts_only_if_the_subject_is_
     assert local.job(key).status == "failed" and "has changed since its audit" in local.job(key).reason
 
 
+@pytest.mark.parametrize(("ending", "has_ended"), [("purge", False), ("delete", False), ("purge", True)])
+def test_a_purge_does_not_cancel_a_swap_that_nobody_has_looked_at(local, ending, has_ended):
+    keys, swaps = local.reviewed(2), local.database.swaps
+    swap = swaps.begin(swaps.rollback_path(), local.pass_audits(local.claim()), False, "ann", None)
+    steps = [lambda: getattr(local, ending)(keys[0]), lambda: swaps.end_turn(swap, "one", 0)]
+    for step in steps[:: -1 if has_ended else 1]:
+        step()
+    assert local.statuses(keys) == ["done", "done"]
+
+
+def test_an_approval_that_a_cancellation_overtook_swaps_nothing(local):
+    (key,), swaps = local.reviewed(), local.database.swaps
+    checkpoint, number = local.pass_audits(local.claim()), local.job(key).number
+    local.jobs.cancel(number, "bea")
+    with pytest.raises(JobStateError, match="nothing was swapped"):
+        swaps.begin(swaps.rollback_path(), checkpoint, False, "ann", None, number)
+    assert swaps.get(1) is None
+
+
 def test_a_workers_word_is_not_taken_for_an_erasure(local):
     (key,) = local.reviewed()
     lease = local.claim()

@@ -88,7 +88,7 @@ class Erasures:
             raise RejectedError("This erasure is waiting with another edit. Look at its audit first.", status=409)
         edited = (await self._checkpoints.described()).get(job.checkpoint)
         activation = Activation(override=approval.override, expected_active=edited.parent if edited else None)
-        await self._checkpoints.activate(job.checkpoint, activation, actor)
+        await self._checkpoints.activate(job.checkpoint, activation, actor, number)
         return await self.get(number)
 
     async def cancel(self, number: int, actor: str) -> ErasureJob:

@@ -27,6 +27,7 @@ from lethegate.store.decisions import DecisionStore
 from lethegate.store.due_dates import DueDateStore, tighten_due_dates
 from lethegate.store.erasures.jobs import ErasureJobStore
 from lethegate.store.erasures.leases import LeaseStore
+from lethegate.store.erasures.swap_outcomes import follow_swaps_within
 from lethegate.store.erasures.transitions import remove_personal_text
 from lethegate.store.fact_hashes import FactHashes
 from lethegate.store.history import SERVER, HistoryStore, event
@@ -183,6 +184,7 @@ class Database:
         """One detector, or several."""
         keys = [key] if isinstance(key, str) else key
         with self.connection.changing(expected) as (connection, version):
+            follow_swaps_within(connection, version)
             remove_personal_text(connection, version, keys, actor)
             hashes = FactHashes(connection)
             for own in keys:
@@ -192,6 +194,7 @@ class Database:
 
     def purge(self, expected: int, record: DetectorRecord, emptied: ForgetSet, actor: str) -> None:
         with self.connection.changing(expected) as (connection, version):
+            follow_swaps_within(connection, version)
             text, kept = emptied.model_dump_json(), FactHashes(connection).on_removal(record.key)
             connection.execute(_update(record.key, version, forget_set=text, active_forget_set=text, purged=True))
             for data in connection.execute(sa.select(fits.c.fit).where(fits.c.key == record.key)).scalars().all():

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from lethegate.formats.checkpoints import BASE, RUNNING_SWAP, Swap
 from lethegate.store.checkpoints import removed_checkpoints
 from lethegate.store.connection import Connection, OvertakenError, in_utc
+from lethegate.store.erasures.transitions import check_awaits_swap
 from lethegate.store.folder import StateError
 from lethegate.store.history import SERVER, event
 from lethegate.store.standing import erased_keys
@@ -48,14 +49,23 @@ class SwapStore:
             return _rollback_path(connection)
 
     def begin(
-        self, rollback_path: list[str], target: str, is_rollback: bool, actor: str, override: str | None
+        self,
+        rollback_path: list[str],
+        target: str,
+        is_rollback: bool,
+        actor: str,
+        override: str | None,
+        job: int | None = None,
     ) -> SwapRecord:
+        """`job` is the erasure that this approves. It raises `JobStateError` if that no longer waits for `target`."""
         with self._connection.changing() as (connection, version):
             refuse_during_swap(connection)
             if _rollback_path(connection) != rollback_path:
                 raise SwapRunningError
             if target in removed_checkpoints(connection):
                 raise OvertakenError
+            if job is not None:
+                check_awaits_swap(connection, job, target)
             return _begin(connection, version, rollback_path[-1], target, is_rollback, actor, override)
 
     def reset(self) -> None:

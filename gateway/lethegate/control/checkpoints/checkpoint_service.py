@@ -84,7 +84,8 @@ class CheckpointService:
         except CheckpointInUseError:
             raise RejectedError("It is being served or swapped in. Activate another one first.", status=409) from None
 
-    async def activate(self, checkpoint_id: str, request: Activation, actor: str) -> Swap:
+    async def activate(self, checkpoint_id: str, request: Activation, actor: str, job: int | None = None) -> Swap:
+        """`job` is the erasure that this approves."""
         target = await self.listed(checkpoint_id)
         rollback_path = await asyncio.to_thread(self._database.swaps.rollback_path)
         if target.id == rollback_path[-1]:
@@ -98,7 +99,7 @@ class CheckpointService:
                 f"Checkpoint {target.id} {verdict}. Audit it and add it again, or give an override with your reason.",
                 status=409,
             )
-        return await self._begin(rollback_path, target.id, False, request, actor)
+        return await self._begin(rollback_path, target.id, False, request, actor, job)
 
     async def roll_back(self, request: Activation, actor: str) -> Swap:
         rollback_path = await asyncio.to_thread(self._database.swaps.rollback_path)
@@ -130,7 +131,13 @@ class CheckpointService:
             )
 
     async def _begin(
-        self, rollback_path: list[str], target: str, is_rollback: bool, request: Activation, actor: str
+        self,
+        rollback_path: list[str],
+        target: str,
+        is_rollback: bool,
+        request: Activation,
+        actor: str,
+        job: int | None = None,
     ) -> Swap:
         if request.expected_active not in (None, rollback_path[-1]):
             raise RejectedError(f"The active checkpoint is now {rollback_path[-1]}.", "expected_active", 409)
@@ -138,7 +145,7 @@ class CheckpointService:
             await asyncio.to_thread(self._check_reason, request.override)
         begin = self._database.swaps.begin
         try:
-            swap = await asyncio.to_thread(begin, rollback_path, target, is_rollback, actor, request.override)
+            swap = await asyncio.to_thread(begin, rollback_path, target, is_rollback, actor, request.override, job)
         except SwapRunningError:
             raise RejectedError("Another swap is under way. Wait for it to end.", status=409) from None
         except OvertakenError:

@@ -18,7 +18,7 @@ from lethegate.formats.erasure_jobs import (
 )
 from lethegate.store.connection import Connection, in_utc
 from lethegate.store.erasures import transitions
-from lethegate.store.erasures.swap_outcomes import follow_swaps
+from lethegate.store.erasures.swap_outcomes import follow_swaps, follow_swaps_within
 from lethegate.store.erasures.transitions import IS_OPEN, JobStateError, Row
 from lethegate.store.erasures.wording import summary
 from lethegate.store.erasures.workers import running_workers
@@ -61,8 +61,8 @@ class ErasureJobStore:
 
     def start(self, key: str, actor: str) -> int:
         """Gives the job's number."""
-        follow_swaps(self._connection)
         with self._connection.changing(step=0) as (connection, version):
+            follow_swaps_within(connection, version)
             if not connection.scalar(sa.select(detectors.c.key).where(detectors.c.key == key, ~detectors.c.purged)):
                 raise JobStateError("This subject's examples were purged or deleted, so there is nothing to erase by.")
             if connection.scalar(sa.select(jobs.c.number).where(jobs.c.key == key, IS_OPEN)):
@@ -92,8 +92,8 @@ class ErasureJobStore:
 
     @contextmanager
     def _job(self, number: int) -> Iterator[tuple[sa.Connection, int, Row]]:
-        follow_swaps(self._connection)
         with self._connection.changing(step=0) as (connection, version):
+            follow_swaps_within(connection, version)
             yield connection, version, connection.execute(sa.select(jobs).where(jobs.c.number == number)).one()
 
     def _listing(self, wanted: sa.ColumnElement[bool]) -> ErasureJobList:

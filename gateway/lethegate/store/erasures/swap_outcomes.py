@@ -30,13 +30,18 @@ def follow_swaps(database: Connection) -> None:
         if not list(_moves(connection)):
             return
     with database.changing(step=0) as (connection, version):
-        for job, status, reason, swap in list(_moves(connection)):
-            if status == "queued_for_edit":
-                requeue(connection, job, reason, attempts=None, interruptions=job.interruptions + 1)
-            elif status in OPEN_STATUSES:
-                update(connection, job, status=status, reason=reason, swap=swap)
-            else:
-                end(connection, version, job, status, reason)
+        follow_swaps_within(connection, version)
+
+
+def follow_swaps_within(connection: sa.Connection, version: int) -> None:
+    """For a change that depends on a job's status, so that no swap can begin or end in between."""
+    for job, status, reason, swap in list(_moves(connection)):
+        if status == "queued_for_edit":
+            requeue(connection, job, reason, attempts=None, interruptions=job.interruptions + 1)
+        elif status in OPEN_STATUSES:
+            update(connection, job, status=status, reason=reason, swap=swap)
+        else:
+            end(connection, version, job, status, reason)
 
 
 def _moves(connection: sa.Connection) -> Iterator[_Move]:

@@ -28,6 +28,12 @@ class JobStateError(Exception):
     """The job is not in a state that allows this. Nothing was written."""
 
 
+def check_awaits_swap(connection: sa.Connection, number: int, checkpoint: str) -> None:
+    waiting = jobs.c.number == number, jobs.c.status == "awaiting_approval", jobs.c.checkpoint == checkpoint
+    if not connection.scalar(sa.select(jobs.c.number).where(*waiting)):
+        raise JobStateError("This erasure has just been cancelled or queued again, so nothing was swapped.")
+
+
 def update(connection: sa.Connection, job: Row, **values: Any) -> None:
     connection.execute(jobs.update().where(jobs.c.number == job.number).values(values))
 
