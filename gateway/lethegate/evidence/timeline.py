@@ -11,6 +11,7 @@ WAIVERS = {"audit": "that a model must pass an audit", "exposure": "that this su
 
 _FIXED = {
     "fit_failed": "Preparing the block failed. Only listed names and any earlier block applied",
+    "dismissed": "Case taken off the queue",
     "purged": "Examples purged",
     "purge_incomplete": "The purge left text in the database's files",
     "purge_completed": "The purged text was cleared from the database's files",

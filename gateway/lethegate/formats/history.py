@@ -22,6 +22,7 @@ Action = (
         "fit_failed",
         "mode_changed",  # mode, which the names and the heads in force take at once
         "deleted",  # audited_facts (the hashes by which audits know the facts)
+        "dismissed",  # its case, whose detector had been deleted, was taken off the queue
         "purged",  # examples, audited_facts
         "purge_incomplete",  # text is left in the database's files
         "purge_completed",

@@ -3,7 +3,9 @@
 An event is written in the same transaction as its change, within `Connection.changing`, which chains it.
 """
 
+from collections.abc import Collection
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from pydantic import JsonValue
@@ -47,6 +49,13 @@ def event(
     )
 
 
+class Closing(NamedTuple):
+    """A subject's deletion, or its last dismissal after that."""
+
+    is_dismissal: bool = False
+    erased_since: bool = False  # from the served weights, then or at any later time
+
+
 class HistoryStore:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -79,20 +88,24 @@ class HistoryStore:
     def knows(self, key: str) -> bool:
         return bool(self._events(sa.select(history).where(history.c.subject == key).limit(1)))
 
-    def erased_since_deletion(self, keys: set[str]) -> set[str]:
-        """Those of these deleted subjects that were erased from the served weights when they were deleted, or later."""
+    def dismiss(self, keys: Collection[str], actor: str) -> None:
+        with self._connection.changing(step=0) as (connection, version):
+            for key in keys:
+                connection.execute(event(version, "dismissed", actor, key))
+
+    def closings(self, keys: Collection[str]) -> dict[str, Closing]:
+        """Of each of these deleted subjects."""
         moves = history.c.action.in_(["swapped", "checkpoint_added"])
-        deletions = (history.c.action == "deleted") & history.c.subject.in_(keys)
-        query = sa.select(history.c.subject, history.c.details).where(moves | deletions).order_by(history.c.number)
-        erased, deleted, found = set[str](), set[str](), set[str]()
+        closings = history.c.action.in_(["deleted", "dismissed"]) & history.c.subject.in_(keys)
+        query = sa.select(history.c.subject, history.c.action, history.c.details).where(moves | closings)
+        erased, found = set[str](), dict[str, Closing]()
         with self._connection.reading() as connection:
-            for subject, details in connection.execute(query):
+            for subject, action, details in connection.execute(query.order_by(history.c.number)):
                 if subject:
-                    deleted.add(subject)
-                    found |= erased & {subject}
+                    found[subject] = Closing(action == "dismissed", subject in erased)
                 elif "erased" in details:
                     erased = set(details["erased"])
-                    found |= erased & deleted
+                    found |= {key: found[key]._replace(erased_since=True) for key in erased & found.keys()}
         return found
 
     def of(self, key: str) -> list[Event]:

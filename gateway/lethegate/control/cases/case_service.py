@@ -16,6 +16,7 @@ from lethegate.control.policy.subjects import Subjects
 from lethegate.formats.cases import BulkAction, BulkChange, BulkResult, Case, CasePage, CaseSearch, SwapPreview
 from lethegate.formats.history import Subject
 from lethegate.formats.imports import CaseImport, ImportResult
+from lethegate.store.history import Closing
 from lethegate.store.records import DetectorRecord
 
 
@@ -73,12 +74,20 @@ class CaseService:
             await asyncio.to_thread(self._check_missing, missing, change.action)
         ids, changed = [record.id for record in records], len(records)
         if change.action == "delete":
+            dismissed = await asyncio.to_thread(self._still_queued, missing)
             await self._registry.delete_many(ids, actor)
+            if dismissed:
+                await asyncio.to_thread(self._database.history.dismiss, dismissed, actor)
+            changed += len(dismissed)
         else:
             changed = sum(record.newest.mode != change.action for record in records)
             await self._registry.set_modes(ids, change.action, actor)
         await self._fleet.settle()
         return BulkResult(changed=changed, unchanged=len(records) + len(missing) - changed)
+
+    def _still_queued(self, deleted: list[str]) -> list[str]:
+        queued = {subject.key for subject in self._queued(self._registry.snapshot)} if deleted else set()
+        return [key for key in deleted if key in queued]
 
     def _check_missing(self, missing: list[str], action: BulkAction) -> None:
         """One that is deleted already may be deleted again, since the queue still lists some of those."""
@@ -97,10 +106,18 @@ class CaseService:
         return known[2]
 
     def _open(self, subjects: list[Subject]) -> list[Subject]:
-        """Deleting a subject closes its case, unless that left it to an erasure, which a swap can undo."""
+        """Deleting a subject closes its case, unless that left it to an erasure, which a swap can undo.
+
+        Deleting it again dismisses it, until a swap does undo an erasure of it.
+        """
         deleted = {subject.key for subject in subjects if subject.id is None}
-        left_to_erasure = self._database.history.erased_since_deletion(deleted) if deleted else set()
-        return [one for one in subjects if one.id is not None or one.standing.erased or one.key in left_to_erasure]
+        closings = self._database.history.closings(deleted) if deleted else {}
+
+        def is_open(subject: Subject) -> bool:
+            closing = closings.get(subject.key, Closing())
+            return not closing.is_dismissal if subject.standing.erased else closing.erased_since
+
+        return [subject for subject in subjects if subject.id is not None or is_open(subject)]
 
     def _assessed(self, subjects: list[Subject], snapshot: PolicySnapshot) -> list[Case]:
         requests, cases = self._database.decisions.counts(), []

@@ -155,13 +155,14 @@ class SecondPerson:
         return None
 
     def _bulk_change(self, change: BulkChange) -> _Concern | None:
-        records, _ = find_records(self._registry.snapshot, change.subjects)
-        if change.action != "delete":
-            records = [record for record in records if change.action == "shadow" and _blocks(record)]
-        if not records:
+        records, missing = find_records(self._registry.snapshot, change.subjects)
+        if change.action == "delete":  # dismissing one that is deleted already could hide that it is exposed
+            deleted = list(filter(self._registry.database.history.knows, missing))
+        else:
+            records, deleted = [record for record in records if change.action == "shadow" and _blocks(record)], []
+        if not (names := [*(record.id for record in records), *deleted]):
             return None
-        listed = f"{len(records):,} {'case' if len(records) == 1 else 'cases'}"
-        ids = ", ".join(record.id for record in records)
+        listed, ids = f"{len(names):,} {'case' if len(names) == 1 else 'cases'}", ", ".join(names)
         if change.action == "delete":
             return _Concern("delete", f"Delete {listed}: {ids}.", records)
         return _Concern("unblock", f"Put {listed} in shadow: {ids}.", records)
