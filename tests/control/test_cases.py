@@ -9,6 +9,7 @@ from lethegate.control.cases.assessment import CaseFacts, assess
 from lethegate.control.cases.queue import page_of
 from lethegate.control.checkpoints.recheck import UNVERIFIED, is_blocked
 from lethegate.control.policy.snapshot import PolicySnapshot
+from lethegate.control.policy.verdict import _gaps
 from lethegate.formats.cases import CaseSearch
 from lethegate.formats.decisions import OUTCOMES
 from lethegate.formats.detector_policy import DetectorPolicy
@@ -84,6 +85,16 @@ def test_protection_is_never_overstated(facts, protection, says):
     found = case(**facts)
     assert found.protection == protection and says in found.summary
     assert found.exposed == found.label.startswith("Exposed") == (protection in ("exposed", "shadow", "some_teams"))
+
+
+@pytest.mark.parametrize(("warnings", "kinds"), [([], []), ([UNVERIFIED], ["name_only"])])
+def test_a_verdict_counts_no_heads_that_the_queue_does_not(warnings, kinds):
+    version = DetectorVersion(1, "block", ["Mira Quell"], 0)
+    record = DetectorRecord(
+        "k", "T-1", version, datetime.now(UTC), ActiveFit(version, replace(HEADS, warnings=warnings))
+    )
+    snapshot = replace(SNAPSHOT, records={"T-1": record}, policy=replace(SNAPSHOT.policy, rules={"k": []}))
+    assert [gap.kind for gap in _gaps(snapshot)] == kinds
 
 
 def test_what_needs_attention_comes_first():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from lethegate.control.checkpoints.recheck import UNVERIFIED
 from lethegate.control.policy import reasons
 from lethegate.control.policy.reasons import ScoredText
 from lethegate.control.policy.snapshot import PolicySnapshot
@@ -79,7 +80,8 @@ def _score_detector(
 def _gaps(snapshot: PolicySnapshot) -> Iterator[Gap]:
     keys: dict[GapKind, list[str]] = {kind: [] for kind in _GAPS}
     for record in snapshot.records.values():
-        if record.active and record.active.version.mode == "block" and record.key in snapshot.policy.rules:
+        heads = record.active if record.key in snapshot.policy.rules else None
+        if heads and heads.version.mode == "block" and UNVERIFIED not in heads.fit.warnings:
             continue
         by_name: GapKind = "name_only" if snapshot.use_terms and record.enforced_names else "not_in_force"
         keys["shadow" if record.newest.mode == "shadow" else by_name].append(record.key)
