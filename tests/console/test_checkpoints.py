@@ -1,5 +1,6 @@
 """The checkpoints page in Chromium, and what its swaps do to the queue."""
 
+import re
 import shutil
 
 import pytest
@@ -80,6 +81,10 @@ def test_rolling_back_past_an_erasure_and_losing_its_files(page, tiny, deploymen
     shutil.rmtree(folder)
     go(page, "checkpoints")
     row = page.get_by_role("table", name="Checkpoints").get_by_role("row").filter(has_text=str(folder))
+    row.get_by_role("link", name="Audit of").first.click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(re.compile("Audit of (Ada|Osric)"))
+    expect(page.get_by_role("region", name="Result")).to_contain_text("which is not served")
+    page.go_back()
     expect(row).to_contain_text("Files are gone")
     expect(row.get_by_role("button", name="Activate")).to_have_count(0)
     refused = tiny.admin("POST", f"checkpoints/{erased}/activate")

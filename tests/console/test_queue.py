@@ -46,7 +46,7 @@ def test_sixty_tickets_from_their_export_to_their_deletion(page, tiny, no_fits):
     expect(page.get_by_role("alert").filter(has_text="Full name")).to_be_visible()
     page.get_by_label("Meaning of Deadline").select_option(label="Due date")
     page.get_by_label("Meaning of <b>Who").select_option(label="Full name")
-    page.get_by_label("Order of dates").select_option("day_first")
+    page.get_by_label("Order of dates").select_option("month_first")
 
     review = page.get_by_role("table", name="Cases to import").locator("tbody tr")
     expect(review).to_contain_text(["has passed", "It is left out unless you tick it."])
@@ -57,6 +57,8 @@ def test_sixty_tickets_from_their_export_to_their_deletion(page, tiny, no_fits):
     dialog.get_by_label("Ms Quell").uncheck()
     assert_usable(page)
     confirm(page, "Keep these")
+    page.get_by_label("Order of dates").select_option("day_first")  # the file is read again, and the choice stays
+    expect(review.nth(2)).to_contain_text("due 2099-02-01")
     press(page, "Import 59 cases")
     expect(dialog).to_contain_text("This leaves out 1 more")
     confirm(page, "Import")
@@ -95,8 +97,10 @@ def test_sixty_tickets_from_their_export_to_their_deletion(page, tiny, no_fits):
     press(page, "All cases")
     press(page, "Select all 59")
     expect(page.get_by_role("group", name="Selection")).to_contain_text("59 of 59 selected")
+    tiny.detector("DELETE", "1").raise_for_status()  # a colleague, after it was ticked
     press(page, "Delete")
-    expect(dialog).to_contain_text("Delete 59 cases?")
+    for shown in ("Delete 58 cases?", "leaves out 1 case that somebody has deleted"):
+        expect(dialog).to_contain_text(shown)
     confirm(page, "Delete")
     expect(page.get_by_text("No cases yet")).to_be_visible()
     assert not cases(tiny)

@@ -154,7 +154,11 @@ def test_each_part_changes_alone_while_the_first_fit_is_queued(browser, page, ti
         a_viewer_sees_no_personal_text(browser, tiny, key)
         replaced_names_stay_in_force(page, tiny)
         the_policy_and_the_due_date_change(page, tiny, key)
+        an_outage_shows_wherever_the_page_is_scrolled(page)
+        an_erasure_is_cancelled(page, tiny, key)
+        tiny.admin("POST", f"subjects/{key}/erasures").raise_for_status()
         press(page, "Delete")
+        expect(page.get_by_role("dialog")).to_contain_text("will lose an erasure that is under way")
         confirm(page, "Delete")
     expect(page.get_by_role("heading", name="Queue")).to_be_visible()
     go(page, f"subjects/{key}")
@@ -249,10 +253,34 @@ def the_policy_and_the_due_date_change(page, tiny, key):
     dialog.get_by_label("Date", exact=True).fill("2020-01-31")
     confirm(page, "Save")
     expect(card(page, "Protection")).to_contain_text("Overdue To be erased by 2020-01-31.")
+    expect(card(page, "Protection").get_by_text("2020-01-31")).to_have_count(1)
     press(page, "Change the due date")
     dialog.get_by_label("Date", exact=True).fill("")
     confirm(page, "Save")
     assert tiny.admin("GET", f"subjects/{key}").json()["due"] is None
+
+
+def an_outage_shows_wherever_the_page_is_scrolled(page):
+    """Only the history fails, and with a proxy's own page."""
+    card(page, "History").scroll_into_view_if_needed()
+    page.route("**/timeline", lambda route: route.fulfill(body="<h1>Sign in</h1>"))
+    refresh(page)
+    outage = page.get_by_text("sent an answer that cannot be read. What is shown may be out of date.")
+    expect(outage).to_be_in_viewport()
+    expect(page.get_by_role("heading", level=1)).not_to_be_in_viewport()
+    page.unroute("**/timeline")
+    refresh(page)
+    expect(outage).to_be_hidden()
+
+
+def an_erasure_is_cancelled(page, tiny, key):
+    press(page, "Erase", exact=True)
+    confirm(page, "Ask the model")
+    for button, status in (("Cancel", "queued_for_discovery"), ("Stop the erasure", "cancelled")):
+        press(card(page, "Erasure"), "Cancel the erasure")
+        confirm(page, button)
+        assert tiny.admin("GET", f"subjects/{key}").json()["job"]["status"] == status
+    expect(card(page, "Erasure")).to_contain_text("The erasure was cancelled.")
 
 
 def test_a_failed_fit_says_what_is_left_and_can_be_tried_again(page, tiny):

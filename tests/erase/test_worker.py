@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import zipfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -108,7 +109,8 @@ def test_from_the_review_to_the_evidence_with_a_worker_that_is_killed(
         assert "quell" not in (first.log.read_text() + second.log.read_text()).lower()
 
         refresh(page)
-        expect(panel).to_contain_text("Not erased.")
+        protection = page.get_by_role("region", name="Protection")
+        expect(protection).to_contain_text("Not erased.")
         panel.get_by_text("Why 1 attempt failed").click()
         expect(panel).to_contain_text("the model still knows the facts")
         assert_usable(page)
@@ -123,9 +125,20 @@ def test_from_the_review_to_the_evidence_with_a_worker_that_is_killed(
         expect(dialog).to_contain_text("judged exact words only")
         with pytest.raises(AdminError, match="another edit"):
             client.approve_swap(job.number, serving_taught)
+        expect(dialog).to_contain_text("This undoes no erasure.")
+        weights = Path(client.list_checkpoints().checkpoints[-1].source, "model.safetensors")
+        audited = weights.read_bytes()
+        weights.write_bytes(audited + b"damaged")
         confirm(page, "Swap it in")
-        expect(panel).to_contain_text("Erased, by the measure of its audit")
+        expect(panel).to_contain_text("The swap failed.")
+        weights.write_bytes(audited)
+        press(panel, "Approve the swap")
+        dialog.get_by_label("Reason to override").fill("ticket 7")
+        confirm(page, "Swap it in")
+        expect(protection).to_contain_text("Erased, by the measure of its audit")
+        expect(protection).to_contain_text("judged exact words only")
         assert (client.get_erasure(job.number).status, client.list_checkpoints().active) == ("done", job.checkpoint)
+        assert client.list_checkpoints().swap.override == "ticket 7"
 
         with page.expect_download() as download:
             press(page, "Download the evidence")

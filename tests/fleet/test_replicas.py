@@ -3,7 +3,7 @@
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
@@ -22,6 +22,12 @@ from tests.support.servers import NAME, until
 def fleet(tmp_path_factory):
     with closing(LocalFleet(tmp_path_factory.mktemp("fleet"))) as fleet:
         yield fleet
+
+
+@contextmanager
+def console_of(server):
+    with chromium() as browser, visit(browser, server.url) as page:
+        yield sign_in(page, server.key)
 
 
 def head_triggers(server, name):
@@ -84,15 +90,15 @@ def test_a_change_waits_for_a_frozen_replica_s_lease(fleet):
 
 def test_the_console_says_which_replica_is_behind(fleet):
     older, younger = fleet.by_age()
-    with chromium() as browser, visit(browser, older.url) as page:
-        sign_in(page, older.key).get_by_label("Select Ada Brightwater").check()
+    with console_of(older) as page:
+        page.get_by_role("link", name="Ada Brightwater").click()
         behind = page.get_by_text(f"The newest changes are not yet in force on {younger.state.name}.")
         younger.process.send_signal(signal.SIGSTOP)
         try:
             with psycopg.connect(fleet.database.url) as database:  # or it would soon be gone, and not behind
                 longer = "UPDATE replicas SET lease_ends = now() + interval '1 hour' WHERE name = %s"
                 database.execute(longer, [younger.state.name])
-            press(page, "Shadow", exact=True)
+            press(page, "Put in shadow")
             press(page, "Stop blocking")
             until(lambda: refresh(page) or behind.is_visible(), 60)
             go(page, "replicas")
@@ -138,9 +144,11 @@ def test_without_the_database_replicas_enforce_until_their_leases_lapse(fleet):
 def test_a_swap_rolls_in_turn_and_goes_back_if_a_replica_fails(fleet):
     older, younger = fleet.by_age()
     b, from_a = add(older, noisy_copy(fleet.model, fleet.store / "bad", seed=1)), greedy(older)
-    with held_in_the_drain(younger, lambda: begin(older, b)) as started:
+    with console_of(older) as page, held_in_the_drain(younger, lambda: begin(older, b)) as started:
         assert greedy(older)[0] == b and older.admin("GET", "checkpoints").json()["active"] == "base"
         shutil.copy(f"{fleet.model}/model.safetensors", younger.state / "weights" / b)  # as if the load did nothing
+        refresh(page)
+        expect(page.get_by_text("A swap has reached only some replicas.")).to_be_visible()
     failed = outcome(older, started)
     assert failed["status"] == "failed" and "log-probabilities differ" in failed["error"]
     assert greedy(younger) == from_a

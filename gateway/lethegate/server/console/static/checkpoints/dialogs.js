@@ -1,22 +1,13 @@
 // The dialogs that add, activate and remove a checkpoint.
 
 import { admin, segment } from "../shared/api.js";
-import { Loaded, useData } from "../shared/data.js";
-import { Dialog, ask, openDialog } from "../shared/dialog.js";
+import { ask, Dialog, openDialog } from "../shared/dialog.js";
 import { Field } from "../shared/form.js";
 import { code, theirs } from "../shared/parts.js";
-import { stateBadge } from "../shared/states.js";
-import { PagedTable } from "../shared/table.js";
-import { clipped, count } from "../shared/wording.js";
 import { html } from "../vendor/preact.js";
+import { OverrideField, Undone, useSwapPreview } from "./swap-effects.js";
 
 export const BASE = "base";
-
-const UNDONE_COLUMNS = [
-  { heading: "Case", cell: ({ id, key }) => (id ? theirs(clipped(id, 60)) : [code(key), " (deleted)"]) },
-  { heading: "Name", cell: ({ names }) => (names.length ? theirs(clipped(names[0], 60)) : "–") },
-  { heading: "Afterwards", cell: stateBadge },
-];
 
 export function activate({ id, audited }) {
   openDialog(html`<${SwapDialog} id=${id} verb="Activate" path="checkpoints/${segment(id)}/activate" lacksAudit=${id !== BASE && !audited} />`);
@@ -27,7 +18,7 @@ export function rollBack({ previous, active }) {
 }
 
 function SwapDialog({ id, verb, path, from, lacksAudit }) {
-  const preview = useData(`checkpoints/${segment(id)}/preview`, { seconds: null });
+  const preview = useSwapPreview(id);
   async function run({ override }) {
     // If someone else has swapped meanwhile, this would undo other erasures than the dialog lists.
     const { number } = await admin("POST", path, { override: override.value.trim() || null, expected_active: from ?? preview.data.active });
@@ -39,25 +30,10 @@ function SwapDialog({ id, verb, path, from, lacksAudit }) {
       ready=${preview.data !== undefined} dangerous=${preview.data?.no_longer_erased.length > 0}
       text="Requests in progress finish first, and new ones wait while the weights are swapped. If the swap fails, the present weights keep serving."
     >
-      <${Loaded} from=${preview}>${({ no_longer_erased }) => undone(no_longer_erased)}<//>
+      <${Undone} preview=${preview} />
       ${lacksAudit && html`<p class="warning">These weights have not passed an audit for every subject.</p>`}
-      <${Field}
-        label="Reason to override" name="override" maxlength="500"
-        hint="Needed without a passing audit, or if a subject would be neither erased nor blocked. Name nobody. It stays out of the evidence, and the next purge removes it."
-      />
+      <${OverrideField} />
     <//>
-  `;
-}
-
-function undone(cases) {
-  if (!cases.length) return html`<p>This undoes no erasure.</p>`;
-  const exposed = cases.filter((one) => one.exposed).length;
-  const consequence = exposed
-    ? `${count(exposed, "subject")} will be exposed. To avoid that, block them first.`
-    : "Only their blocks will protect them.";
-  return html`
-    <p class="warning">${count(cases.length, "subject")} will no longer be erased. ${consequence}</p>
-    <${PagedTable} label="No longer erased" columns=${UNDONE_COLUMNS} rows=${cases} keyOf=${({ key }) => key} size=${10} />
   `;
 }
 

@@ -1,9 +1,10 @@
 // Checkpoints with their audits, and the swaps between them.
 
+import { auditLink, verdictBadge } from "../erasure/report.js";
 import { Loaded, useData } from "../shared/data.js";
 import { Button, Card, Fold, Page, badge, code, theirs } from "../shared/parts.js";
 import { canOperate } from "../shared/session.js";
-import { linkToSubject, useSubjectIds } from "../shared/subjects.js";
+import { linksToSubjects, useSubjectIds } from "../shared/subjects.js";
 import { PagedTable } from "../shared/table.js";
 import { count, fixed, moment, number } from "../shared/wording.js";
 import { html } from "../vendor/preact.js";
@@ -31,7 +32,7 @@ export function CheckpointsPage() {
 
 function Checkpoints({ listing }) {
   const { checkpoints, active, swap } = listing;
-  const ids = useSubjectIds([...new Set(checkpoints.flatMap(({ edited }) => edited))]);
+  const ids = useSubjectIds(checkpoints.flatMap(({ edited }) => edited));
   const columns = [
     { heading: "Checkpoint", cell: ({ id, source }) => html`<b>${code(id)}</b><small>${theirs(source)}</small>` },
     { heading: "Edit", cell: edit },
@@ -62,14 +63,12 @@ function edit({ id, method, parent, added_at }) {
   return html`${theirs(method)}<small>${parent && ["of ", code(parent), ", "]}added ${moment(added_at)}</small>`;
 }
 
-const links = (keys, ids) => keys.map((key, index) => [index > 0 && ", ", linkToSubject(key, ids.get(key))]);
-
 function subjects({ edited, erased }, ids) {
   if (!edited.length) return "–";
   const [newest, earlier] = [edited.slice(-MOST_SUBJECTS), edited.slice(0, -MOST_SUBJECTS)];
   return html`
-    ${links(newest, ids)}
-    ${earlier.length > 0 && html`<${Fold} summary="${number(earlier.length)} more"><p>${links(earlier, ids)}</p><//>`}
+    ${linksToSubjects(newest, ids)}
+    ${earlier.length > 0 && html`<${Fold} summary="${number(earlier.length)} more"><p>${linksToSubjects(earlier, ids)}</p><//>`}
     <small>${number(erased.length)} of ${number(edited.length)} passed an audit</small>
   `;
 }
@@ -83,12 +82,13 @@ function audits({ id, audits }, ids) {
   return [shown.map((own) => audit(own, ids)), others > 0 && html`<small>and ${count(others, "other audit")}, on their subjects' pages</small>`];
 }
 
-function audit({ passed, created, scores, forget_set_ids = [], findings = [] }, ids) {
+function audit({ passed, created, report_sha256, scores, forget_set_ids = [], findings = [] }, ids) {
+  const [key] = forget_set_ids;
   const measured = Object.entries(scores).filter(([, value]) => value !== null);
   return html`
     <div class="checkpoint-audit">
-      ${passed ? badge("teal", "Passed") : badge("red", "Failed")} ${moment(created)}
-      ${forget_set_ids.length > 0 && [", on ", links(forget_set_ids.slice(0, MOST_SUBJECTS), ids)]}
+      ${verdictBadge({ passed })} ${key ? html`<a href=${auditLink(key, report_sha256)}>Audit of ${moment(created)}</a>` : moment(created)}
+      ${forget_set_ids.length > 0 && [", on ", linksToSubjects(forget_set_ids.slice(0, MOST_SUBJECTS), ids)]}
       ${findings.filter((finding) => !finding.passed).map((finding) => html`<small>${theirs(finding.text)}</small>`)}
       ${measured.length > 0 && html`
         <${Fold} summary="Scores"><small>${measured.map(([name, value]) => `${name.replaceAll("_", " ")} ${fixed(value)}`).join(" · ")}</small><//>

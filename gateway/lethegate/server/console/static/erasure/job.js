@@ -1,13 +1,13 @@
-// A subject's erasure: starting it, following it, and cancelling it. Only the standing ever says "erased".
+// A subject's erasure: starting it, following it, and cancelling it. Only Protection says whether the subject is erased now.
 
 import { admin } from "../shared/api.js";
-import { Loaded, refresh, useData } from "../shared/data.js";
+import { Loaded, useData, useRefreshOnChange } from "../shared/data.js";
 import { ask } from "../shared/dialog.js";
 import { Button, Card, Fold, theirs } from "../shared/parts.js";
 import { canOperate, canRead } from "../shared/session.js";
 import { titleOf } from "../shared/states.js";
 import { count, moment, percent } from "../shared/wording.js";
-import { html, useEffect, useRef } from "../vendor/preact.js";
+import { html } from "../vendor/preact.js";
 import { auditLink } from "./report.js";
 import { review } from "./review.js";
 import { approveSwap } from "./swap.js";
@@ -28,13 +28,11 @@ const pollSeconds = ({ jobs: [job] }) => (job?.progress || job?.status === "swap
 export function ErasurePanel({ subject }) {
   const listing = useData(`subjects/${subject.key}/erasures`, { seconds: pollSeconds });
   const [job, ...earlier] = listing.data?.jobs ?? [];
+  // The standing, the examples and the audits all follow a job's steps.
   useRefreshOnChange(listing.data && `${job?.number} ${job?.status} ${job?.attempts.length}`);
-  const { summary, caution } = subject.standing;
   const actions = listing.data && (isOpen(job) ? jobActions(subject, job) : startButton(subject, listing.data.workers));
   return html`
-    <${Card} title="Erasure" actions=${actions}>
-      <p>${summary}</p>
-      ${caution && html`<p class="warning">${caution}</p>`}
+    <${Card} title="Erasure" hint="It edits the subject out of the model's weights, and audits the result." actions=${actions}>
       <${Loaded} from=${listing}>
         ${({ workers }) => html`
           ${job && (isOpen(job) ? html`<${OpenJob} job=${job} />` : html`<${EndedJob} job=${job} />`)}
@@ -44,15 +42,6 @@ export function ErasurePanel({ subject }) {
       <//>
     <//>
   `;
-}
-
-// The standing, the examples and the audits all follow a job's steps.
-function useRefreshOnChange(step) {
-  const last = useRef();
-  useEffect(() => {
-    if (last.current && step !== last.current) refresh();
-    last.current = step;
-  }, [step]);
 }
 
 const NoWorker = () => html`<p class="warning">No worker is running, so no erasure can go on. Ask whoever runs the server to start one.</p>`;

@@ -1,7 +1,7 @@
 // One audit's page. The stored report has only the subject's key, so the name comes from the case.
 
 import { save } from "../shared/api.js";
-import { Loaded, useData } from "../shared/data.js";
+import { Loaded, useData, useRefreshOnChange } from "../shared/data.js";
 import { badge, Button, Card, code, Page, theirs } from "../shared/parts.js";
 import { pageLink, subjectLink } from "../shared/routes.js";
 import { titleOf } from "../shared/states.js";
@@ -21,7 +21,7 @@ export function examined({ passed, checkpoint, served, vouches }) {
 
 export const Findings = ({ audit: { findings, notes } }) => html`
   <ul class="findings" aria-label="Findings">
-    ${findings.map(({ passed, text }) => html`<li>${passed ? badge("grey", "Passed") : badge("red", "Failed")}<span>${text}</span></li>`)}
+    ${findings.map(({ passed, text }) => html`<li>${verdictBadge({ passed })}<span>${text}</span></li>`)}
   </ul>
   ${notes.map((note) => html`<p class="hint">${note}</p>`)}
 `;
@@ -30,6 +30,7 @@ export function AuditPage({ part = "" }) {
   const [key, sha256] = part.split("-");
   const { data: subject } = useData(`subjects/${key}`);
   const report = useData(`subjects/${key}/audits/${sha256}`, { seconds: 60 });
+  useRefreshOnChange(JSON.stringify(subject?.standing));
   const name = theirs(subject ? titleOf(subject) : key);
   return html`
     <${Page} title=${["Audit of ", name]} hint=${html`<a href=${subjectLink(key)}>Back to the subject</a>`}>
@@ -38,7 +39,7 @@ export function AuditPage({ part = "" }) {
           <${Card} title="Result" hint=${moment(audit.created)}>
             <p>${verdictBadge(audit)} ${examined(audit)}</p>
             ${audit.caution && html`<p class="warning">${audit.caution}</p>`}
-            ${subject && html`<p class="notice">The subject now: ${subject.standing.summary}</p>`}
+            ${subject && html`<p class="notice">The subject now: ${subject.summary}</p>`}
             ${audit.page === null && html`<${Findings} audit=${audit} /><p class="hint">The server was not sent this audit's full report.</p>`}
             <p class="hint">The evidence knows this subject by the key ${code(key)}, and this audit by the hash ${code(sha256)}.</p>
           <//>

@@ -1,12 +1,12 @@
 // The approval of a swap, beside what the edit's audit found.
 
+import { OverrideField, Undone, useSwapPreview } from "../checkpoints/swap-effects.js";
 import { admin } from "../shared/api.js";
 import { Loaded, useData } from "../shared/data.js";
 import { Dialog, openDialog } from "../shared/dialog.js";
-import { Field } from "../shared/form.js";
 import { theirs } from "../shared/parts.js";
 import { titleOf } from "../shared/states.js";
-import { linkToSubject, useSubjectIds } from "../shared/subjects.js";
+import { linksToSubjects, useSubjectIds } from "../shared/subjects.js";
 import { html } from "../vendor/preact.js";
 import { auditLink, Findings } from "./report.js";
 
@@ -15,6 +15,8 @@ export const approveSwap = (subject, job) => openDialog(html`<${Approval} subjec
 function Approval({ subject, job }) {
   const listing = useData(`subjects/${subject.key}/audits`, { seconds: null });
   const audit = listing.data?.audits.find(({ checkpoint }) => checkpoint === job.checkpoint);
+  const preview = useSwapPreview(job.checkpoint);
+  const undone = preview.data?.no_longer_erased ?? [];
   const ids = useSubjectIds(job.batch);
   async function run({ override }) {
     await admin("POST", `erasures/${job.number}/swap`, { checkpoint: job.checkpoint, override: override?.value.trim() || null });
@@ -22,11 +24,12 @@ function Approval({ subject, job }) {
   }
   return html`
     <${Dialog}
-      title=${["Swap in the model edited for ", theirs(titleOf(subject))]} verb="Swap it in" wide run=${run} ready=${Boolean(listing.data)}
+      title=${["Swap in the model edited for ", theirs(titleOf(subject))]} verb="Swap it in" wide run=${run}
+      ready=${Boolean(listing.data && preview.data)} dangerous=${undone.length > 0}
       text="Every caller then gets the edited model, after a short pause. The block stays, and the Checkpoints page can roll the swap back."
     >
       ${job.batch.length > 0 && html`
-        <p class="notice">This also approves the swap for ${job.batch.map((key, place) => [place > 0 && ", ", linkToSubject(key, ids.get(key))])}.</p>
+        <p class="notice">This also approves the swap for ${linksToSubjects(job.batch, ids)}.</p>
       `}
       <${Loaded} from=${listing}>
         ${() => audit && html`
@@ -35,13 +38,9 @@ function Approval({ subject, job }) {
           <a href=${auditLink(subject.key, audit.sha256)}>Open the audit</a>
         `}
       <//>
-      ${job.swap && html`
-        <p class="warning">${job.reason}</p>
-        <${Field}
-          label="Reason to override, if any" name="override" maxlength="500"
-          hint="With one, the swap goes ahead even if another subject would be neither erased nor blocked. It must name nobody."
-        />
-      `}
+      <${Undone} preview=${preview} />
+      ${job.swap && html`<p class="warning">${job.reason}</p>`}
+      ${(job.swap || undone.some(({ exposed }) => exposed)) && html`<${OverrideField} />`}
     <//>
   `;
 }

@@ -8,6 +8,7 @@ import { pageLink, route } from "../shared/routes.js";
 import { me, signOut } from "../shared/session.js";
 import { html, useErrorBoundary, useLayoutEffect, useRef, useState } from "../vendor/preact.js";
 import { Brand } from "./brand.js";
+import { Doubts } from "./doubts.js";
 import { allowedPages } from "./pages.js";
 
 export function Frame() {
@@ -30,6 +31,7 @@ export function Frame() {
         <${Menu} key=${address} pages=${pages} current=${page.under ?? page.name} />
       </header>
       <main ref=${main} class="stack" tabindex="-1">
+        <${Doubts} />
         <${Guarded} key=${address}><${page.View} part=${part} /><//>
       </main>
     </div>

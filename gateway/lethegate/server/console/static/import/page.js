@@ -21,6 +21,7 @@ export function ImportPage() {
 
 function Reading({ upload }) {
   const [mapping, setMapping] = useState({ fields: {} });
+  const [choices, setChoices] = useState(new Map()); // here, as the review is drawn afresh for each mapping
   const column = Object.entries(mapping.fields).map(([number, field]) => `${number}=${field}`);
   const { data: preview, error, isStale } = useReading("cases/preview", upload, { column, header: mapping.header, dates: mapping.dates }, true);
   // After an error, the last columns stay so that the mapping can be mended.
@@ -30,6 +31,6 @@ function Reading({ upload }) {
     <${Problem}>${error && [theirs(upload.file.name), ": ", error.message]}<//>
     ${last.current && html`<${Columns} preview=${last.current} mapping=${mapping} onChange=${setMapping} />`}
     <p class="hint" role="status">${isStale && "Reading the file…"}</p>
-    ${preview && !isStale && !preview.problem && html`<${Review} preview=${preview} />`}
+    ${preview && !isStale && !preview.problem && html`<${Review} preview=${preview} choices=${choices} onChange=${setChoices} />`}
   `;
 }

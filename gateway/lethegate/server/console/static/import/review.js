@@ -4,20 +4,29 @@ import { ModeChoice } from "../queue/mode-choice.js";
 import { resetView } from "../queue/view.js";
 import { admin } from "../shared/api.js";
 import { ask } from "../shared/dialog.js";
-import { Check, Select } from "../shared/form.js";
+import { Select } from "../shared/form.js";
+import { chooseForms } from "../shared/name-forms.js";
 import { Button, Card, theirs } from "../shared/parts.js";
 import { go, pageLink } from "../shared/routes.js";
 import { GOALS } from "../shared/states.js";
 import { PagedTable } from "../shared/table.js";
 import { count, number } from "../shared/wording.js";
-import { html, useState } from "../vendor/preact.js";
+import { html } from "../vendor/preact.js";
 
 const SHOWN_FORMS = 6;
 
-export function Review({ preview }) {
-  // A common name would refuse harmless requests, so its row waits for a tick.
-  const [rows, setRows] = useState(() => preview.rows.map((row) => ({ ...row, isWanted: !row.has_common_name })));
-  const change = (row, changes) => setRows(rows.map((other) => (other === row ? { ...row, ...changes } : other)));
+// A choice is about a person, so it does not pass to whoever has that id under another mapping.
+const identity = ({ id, forget_set: { names } }) => JSON.stringify([id, names[0]]);
+
+// A common name would refuse harmless requests, so its row waits for a tick.
+function asChosen(row, { isWanted = !row.has_common_name, struck } = {}) {
+  return { ...row, isWanted, forms: row.forms.map((form) => ({ ...form, struck: struck?.get(form.text) ?? form.struck })) };
+}
+
+// `choices` maps each row that the user has changed to {isWanted, struck}.
+export function Review({ preview, choices, onChange }) {
+  const rows = preview.rows.map((row) => asChosen(row, choices.get(identity(row))));
+  const change = (row, choice) => onChange((old) => new Map(old).set(identity(row), { ...old.get(identity(row)), ...choice }));
   const wanted = rows.filter(({ isWanted }) => isWanted);
   const warned = rows.filter(({ warnings }) => warnings.length).length;
   const skipped = rows.length - wanted.length + preview.left_out.length;
@@ -66,20 +75,13 @@ function nameForms(row, change) {
   return html`
     <p>${theirs(first.map(({ text }) => text).join("; "))}${matched.length > first.length && "; …"}</p>
     ${struck.length > 0 && html`<small>Struck: ${theirs(struck.map(({ text }) => text).join("; "))}</small>`}
-    <${Button} kind="link" of=${row.id} onClick=${() => chooseForms(row, change)}>Review ${count(row.forms.length, "form")}<//>
+    <${Button} kind="link" of=${row.id} onClick=${() => editForms(row, change)}>Review ${count(row.forms.length, "form")}<//>
   `;
 }
 
-function chooseForms(row, change) {
-  const box = ({ text, kind, struck }, index) => html`<${Check} name="form-${index}" label=${html`${theirs(text)} <small>${kind}</small>`} initial=${!struck} />`;
-  ask({
-    title: ["Name forms of ", theirs(row.forget_set.names[0])],
-    text: "Untick a form that means somebody else. The listed names, their typing slips and other scripts are always matched.",
-    fields: html`<fieldset class="name-forms"><legend class="unseen">Forms to match</legend>${row.forms.map(box)}</fieldset>`,
-    verb: "Keep these",
-    wide: true,
-    run: (boxes) => change(row, { forms: row.forms.map((form, index) => ({ ...form, struck: !boxes[`form-${index}`].checked })) }),
-  });
+function editForms(row, change) {
+  const run = (forms) => change(row, { struck: new Map(forms.map(({ text, struck }) => [text, struck])) });
+  chooseForms({ name: row.forget_set.names[0], forms: row.forms, verb: "Keep these", run });
 }
 
 const warnings = (row) => [

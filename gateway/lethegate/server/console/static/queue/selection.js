@@ -1,6 +1,6 @@
 // The cases that are ticked, and what can be done to them together.
 
-import { changeMode, remove } from "../shared/changes.js";
+import { changeCases } from "../shared/changes.js";
 import { Button } from "../shared/parts.js";
 import { canOperate } from "../shared/session.js";
 import { titleOf } from "../shared/states.js";
@@ -10,14 +10,12 @@ import { findCases } from "./view.js";
 
 const MOST_CASES = 2000; // the server's limit for one page and for one change
 
-const isSelectable = ({ id }) => id !== null;
-
 // It is emptied when the `filters` change, so that nothing is done to a case that they now hide.
 export function useSelection(filters) {
   const byKey = useMemo(() => new Map(), [filters]);
   const [, redraw] = useState();
   function set(cases, isSelected) {
-    for (const one of cases.filter(isSelectable)) {
+    for (const one of cases) {
       if (isSelected) byKey.set(one.key, one);
       else byKey.delete(one.key);
     }
@@ -30,7 +28,7 @@ export const selectColumn = (selection, isStale) => ({
   heading: "Select",
   head: html`<span class="unseen">Select</span>`,
   kind: "select",
-  cell: (one) => isSelectable(one) && html`
+  cell: (one) => html`
     <input
       type="checkbox" aria-label="Select ${titleOf(one)}" checked=${selection.has(one)} disabled=${isStale}
       onChange=${({ target }) => selection.set([one], target.checked)}
@@ -42,14 +40,11 @@ export function SelectionBar({ selection, shown, matching, asked, isStale }) {
   const { cases } = selection;
   const total = html`<p class="hint" role="status">${cases.length ? `${number(cases.length)} of ${number(matching)} selected` : count(matching, "case")}</p>`;
   if (!canOperate()) return total;
-  const selectable = shown.filter(isSelectable);
-  const isWholePage = selectable.length > 0 && selectable.every(selection.has);
+  const isWholePage = shown.every(selection.has);
   const selectAll = async () => selection.set((await findCases({ ...asked, offset: 0 }, MOST_CASES)).cases, true);
   const clear = () => selection.set(cases, false);
-  // A dialog warns by each case's state, which may have changed since it was ticked.
-  const newest = () => cases.map((one) => shown.find(({ key }) => key === one.key) ?? one);
   // The buttons stay in place without a selection, so that the keyboard comes back to one after its dialog.
-  const change = (text, open) => html`<${Button} aria-disabled=${!cases.length} onClick=${() => cases.length && open(newest())}>${text}<//>`;
+  const change = (text, action) => html`<${Button} aria-disabled=${!cases.length} onClick=${() => cases.length && changeCases(cases, action, clear)}>${text}<//>`;
   return html`
     <div class="selection actions ${cases.length ? "active" : ""}" role="group" aria-label="Selection">
       <label class="check">
@@ -63,9 +58,9 @@ export function SelectionBar({ selection, shown, matching, asked, isStale }) {
       ${matching > shown.length && html`<${Button} kind="link" disabled=${isStale} onClick=${selectAll}>Select all ${number(Math.min(matching, MOST_CASES))}<//>`}
       ${cases.length > 0 && html`<${Button} kind="link" onClick=${clear}>Clear<//>`}
       <div class="actions">
-        ${change("Block", (chosen) => changeMode(chosen, "block", clear))}
-        ${change("Shadow", (chosen) => changeMode(chosen, "shadow", clear))}
-        ${change("Delete", (chosen) => remove(chosen, clear))}
+        ${change("Block", "block")}
+        ${change("Shadow", "shadow")}
+        ${change("Delete", "delete")}
       </div>
     </div>
   `;

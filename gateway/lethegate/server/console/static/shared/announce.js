@@ -1,30 +1,32 @@
-// A short message that says what has just been done.
+// Short messages that say what has just been done, or has failed.
 
 import { html } from "../vendor/preact.js";
 import { SharedValue } from "./value.js";
 
 const SHOWN_SECONDS = 8;
-const current = new SharedValue({});
+const done = new SharedValue();
+const problems = new SharedValue([]);
 let fading;
 
 export function announce(message) {
-  current.set({ message });
+  done.set(message);
   clearTimeout(fading);
-  fading = setTimeout(() => current.set({}), SHOWN_SECONDS * 1000);
+  fading = setTimeout(() => done.set(), SHOWN_SECONDS * 1000);
 }
 
-// It stays until it is dismissed, or the next message comes.
-export function announceProblem(message) {
-  clearTimeout(fading);
-  current.set({ message, isProblem: true });
-}
+const allBut = (message) => problems.value.filter((other) => other !== message);
+
+// It stays until it is dismissed, or a failed change could pass for a made one.
+export const announceProblem = (message) => problems.set([...allBut(message), message]);
 
 export function Announcements() {
-  const { message, isProblem } = current.use();
+  const problem = (message) => html`
+    <div class="announcement red"><p>${message}</p><button type="button" onClick=${() => problems.set(allBut(message))}>Dismiss</button></div>
+  `;
   return html`
-    <div class="announcement ${isProblem ? "red" : ""} ${message ? "shown" : ""}">
-      <p id="done" role="status">${message}</p>
-      ${isProblem && html`<button type="button" onClick=${() => current.set({})}>Dismiss</button>`}
+    <div class="announcements stack">
+      <div id="failed" class="stack" aria-live="assertive">${problems.use().map(problem)}</div>
+      <div class="stack" role="status" id="done">${done.use() && html`<p class="announcement"><span>${done.value}</span></p>`}</div>
     </div>
   `;
 }

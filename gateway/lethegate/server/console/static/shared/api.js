@@ -2,9 +2,9 @@
 
 const STORED = "lethegate-admin-key";
 const READ_SECONDS = 30;
-const FILE_SECONDS = 600;
+export const SLOW_SECONDS = 600; // for a change, a file, or the model's own words
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(message, status, field) {
     super(message);
     Object.assign(this, { status, field });
@@ -31,25 +31,19 @@ export function withQuery(path, parameters) {
   return `${path}?${new URLSearchParams(pairs.filter(([, item]) => item != null && item !== ""))}`;
 }
 
-// `body` is a file, or a value to send as JSON. `isRead` marks a POST that changes nothing.
-export async function admin(method, path, body, { isRead = method === "GET" } = {}) {
+const authorization = () => ({ Authorization: `Bearer ${sessionStorage.getItem(STORED)}` });
+const asJson = (response) => (response.status === 204 ? null : response.json());
+
+// `body` is a file, or a value to send as JSON. In `options`, `isRead` marks a POST that changes nothing, and `seconds`
+// is how long to wait.
+export function admin(method, path, body, options) {
   const isFile = body instanceof Blob;
-  const response = await send(`admin/v1/${path}`, {
-    method,
-    isRead,
-    headers: {
-      Authorization: `Bearer ${sessionStorage.getItem(STORED)}`,
-      "Content-Type": isFile ? "application/octet-stream" : "application/json",
-    },
-    body: isFile ? body : JSON.stringify(body),
-  });
-  return response.status === 204 ? null : response.json();
+  const headers = { ...authorization(), "Content-Type": isFile ? "application/octet-stream" : "application/json" };
+  return send(`admin/v1/${path}`, asJson, { method, headers, body: isFile ? body : JSON.stringify(body), ...options });
 }
 
 export async function download(path, name) {
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem(STORED)}` };
-  const response = await send(`admin/v1/${path}`, { method: "GET", headers }, FILE_SECONDS);
-  save(await response.blob(), name);
+  save(await send(`admin/v1/${path}`, (response) => response.blob(), { headers: authorization(), seconds: SLOW_SECONDS }), name);
 }
 
 export function save(blob, name) {
@@ -58,22 +52,21 @@ export function save(blob, name) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-export async function signInCall(method, path, body) {
-  return (await send(`console/sign-in${path}`, { method, body: JSON.stringify(body) })).json();
-}
+export const signInCall = (method, path, body) => send(`console/sign-in${path}`, asJson, { method, body: JSON.stringify(body) });
 
-export const metricsText = async () => (await send("metrics", { method: "GET" })).text();
+export const metricsText = () => send("metrics", (response) => response.text(), {});
 
-async function send(url, { method, isRead = method === "GET", ...options }, seconds = READ_SECONDS) {
+async function send(url, read, { method = "GET", isRead = method === "GET", seconds = isRead ? READ_SECONDS : SLOW_SECONDS, ...options }) {
   const doubt = isRead ? "" : " The change may or may not have been made.";
+  const signal = AbortSignal.timeout(seconds * 1000);
   let response;
   try {
-    const signal = isRead ? AbortSignal.timeout(seconds * 1000) : null;
     response = await fetch(url, { ...options, method, signal, cache: "no-store" });
+    if (response.ok) return await read(response);
   } catch {
-    throw new ApiError(`The server cannot be reached.${doubt}`);
+    const cause = signal.aborted ? "did not answer in time" : response ? "sent an answer that cannot be read" : "cannot be reached";
+    throw new ApiError(`The server ${cause}.${doubt}`);
   }
-  if (response.ok) return response;
   const { error } = await response.json().catch(() => ({})); // a proxy's error page is not JSON
   if (error?.message) throw new ApiError(withoutPath(error), response.status, error.param);
   throw new ApiError(`The request failed with HTTP ${response.status}.${response.status >= 500 ? doubt : ""}`, response.status);

@@ -2,59 +2,74 @@
 
 import { html } from "../vendor/preact.js";
 import { admin } from "./api.js";
-import { ask } from "./dialog.js";
+import { useData } from "./data.js";
+import { Dialog, openDialog } from "./dialog.js";
 import { theirs } from "./parts.js";
 import { titleOf } from "./states.js";
+import { casesByKey } from "./subjects.js";
 import { clipped, count, number } from "./wording.js";
 
 const MOST_LISTED = 5;
 
-export function changeMode(cases, mode, onDone) {
-  const blocks = mode === "block";
-  const unfitted = cases.filter(({ status }) => status !== "active").length;
-  ask({
-    title: blocks ? ["Block ", whom(cases), "?"] : ["Put ", whom(cases), " in shadow?"],
-    text: blocks
-      ? "Matching requests will be refused. Blocked is not erased."
-      : "Matching requests will be counted, and no longer refused. The model will give whatever it knows.",
-    fields: [
-      listed(cases),
-      blocks && unfitted > 0 && html`<p class="warning">${count(unfitted, "case")} may be covered by name only, for lack of a finished fit.</p>`,
-      !blocks && aboutErasures(cases),
-    ],
-    verb: blocks ? "Block" : "Stop blocking",
-    dangerous: !blocks,
-    onDone,
-    async run() {
-      const { unchanged } = await send(mode, cases);
-      const already = cases.length > 1 && unchanged > 0 && ` ${number(unchanged)} had that mode already.`;
-      return ["Set ", whom(cases), ` to ${mode}.`, already];
-    },
-  });
+// The queue still lists one that was left to its erasure.
+const isDeleted = ({ id }) => id === null;
+
+// `action` is "block", "shadow" or "delete".
+export const changeCases = (chosen, action, onDone) => openDialog(html`<${Change} chosen=${chosen} action=${action} onDone=${onDone} />`);
+
+// The warnings are of the cases as they are now, which may be long after they were ticked.
+function Change({ chosen, action, onDone }) {
+  const { data, error } = useData("chosen", { load: () => casesByKey(chosen.map(({ key }) => key)), seconds: null });
+  const remaining = data?.filter((one) => action === "delete" || !isDeleted(one));
+  const cases = remaining?.length ? remaining : chosen;
+  const { title, text, verb, warnings, done } = WORDS[action](cases);
+  async function run() {
+    // In a fixed order, as a second person approves one exact request.
+    const { unchanged } = await admin("POST", "cases/bulk", { action, subjects: cases.map(({ key }) => key).sort() });
+    return [done, cases.length > 1 && unchanged > 0 && ` ${number(unchanged)} needed no change.`];
+  }
+  const missing = chosen.length - cases.length;
+  return html`
+    <${Dialog} title=${title} text=${text} verb=${verb} dangerous=${action !== "block"} ready=${Boolean(data ?? error)} run=${run} onDone=${onDone}>
+      ${cases.length > 1 && listed(cases)}
+      ${missing > 0 && html`<p class="notice">This leaves out ${count(missing, "case")} that somebody has deleted.</p>`}
+      ${warnings.filter(Boolean).map((warning) => html`<p class="warning">${warning}</p>`)}
+    <//>
+  `;
 }
 
-export function remove(cases, onDone) {
-  ask({
+const WORDS = {
+  block: (cases) => ({
+    title: ["Block ", whom(cases), "?"],
+    text: "Matching requests will be refused. Blocked is not erased.",
+    verb: "Block",
+    warnings: [about(cases, ({ status }) => status !== "active", "may be covered by name only, for lack of a finished fit.")],
+    done: ["Set ", whom(cases), " to block."],
+  }),
+  shadow: (cases) => ({
+    title: ["Put ", whom(cases), " in shadow?"],
+    text: "Matching requests will be counted, and no longer refused. The model will give whatever it knows.",
+    verb: "Stop blocking",
+    warnings: [aboutErased(cases)],
+    done: ["Put ", whom(cases), " in shadow."],
+  }),
+  delete: (cases) => ({
     title: ["Delete ", whom(cases), "?"],
     text: "Matching requests will no longer be refused, and the names and examples will be deleted from the server for good. Deleting a case does not erase anybody from the model.",
-    fields: [listed(cases), aboutErasures(cases)],
     verb: "Delete",
-    dangerous: true,
-    onDone,
-    async run() {
-      await send("delete", cases);
-      return ["Deleted ", whom(cases), "."];
-    },
-  });
-}
-
-const send = (action, cases) => admin("POST", "cases/bulk", { action, subjects: cases.map(({ key }) => key) });
+    warnings: [
+      aboutErased(cases),
+      about(cases, ({ job }) => job && !job.ended_at, "will lose an erasure that is under way."),
+      about(cases, isDeleted, "will only leave the queue, having been deleted before."),
+    ],
+    done: ["Deleted ", whom(cases), "."],
+  }),
+};
 
 const named = (one) => theirs(clipped(titleOf(one), 80));
 const whom = (cases) => (cases.length === 1 ? named(cases[0]) : count(cases.length, "case"));
 
 function listed(cases) {
-  if (cases.length === 1) return null;
   const rest = cases.length - MOST_LISTED;
   return html`
     <ul>
@@ -64,8 +79,10 @@ function listed(cases) {
   `;
 }
 
-function aboutErasures(cases) {
-  const erased = cases.filter(({ protection }) => protection === "erased").length;
-  const who = cases.length === 1 ? "This subject is" : `${number(erased)} of these ${erased === 1 ? "is" : "are"}`;
-  return erased > 0 && html`<p class="warning">${who} erased only from the checkpoint now served. After a rollback, nothing would block them.</p>`;
+function about(cases, applies, text) {
+  const many = cases.filter(applies).length;
+  return many > 0 && `${cases.length === 1 ? "This subject" : `${number(many)} of these`} ${text}`;
 }
+
+const aboutErased = (cases) =>
+  about(cases, ({ standing }) => standing.erased, "will depend on the erasure alone. After a rollback, nothing would block them.");

@@ -1,7 +1,7 @@
 // A file for the server to read, with the controls that say how.
 
 import { html, useState } from "../vendor/preact.js";
-import { admin, withQuery } from "./api.js";
+import { admin, SLOW_SECONDS, withQuery } from "./api.js";
 import { useData } from "./data.js";
 import { Field, Select } from "./form.js";
 
@@ -33,7 +33,7 @@ export function useReading(route, { file, number, format, encoding }, parameters
     const suffix = format || file.name.match(/\.([a-z]{1,16})$/i)?.[1];
     if (!suffix) throw new Error("The file's name has no suffix. Choose its Format.");
     if (file.size > MOST_MEBIBYTES * 2 ** 20) throw new Error(`The file is larger than the limit of ${MOST_MEBIBYTES} MiB.`);
-    return admin("POST", withQuery(route, { format: suffix, encoding, ...parameters }), file);
+    return admin("POST", withQuery(route, { format: suffix, encoding, ...parameters }), file, { isRead: true, seconds: SLOW_SECONDS });
   }
   return useData(file ? JSON.stringify([number, parameters]) : null, { load, seconds: null, keep });
 }

@@ -1,6 +1,6 @@
 // The examples from which a subject is recognised, and the near misses that must be answered.
 
-import { admin } from "../shared/api.js";
+import { admin, SLOW_SECONDS } from "../shared/api.js";
 import { Loaded, useData } from "../shared/data.js";
 import { ask, Dialog, openDialog } from "../shared/dialog.js";
 import { Check, Field, TextArea } from "../shared/form.js";
@@ -78,7 +78,7 @@ function removeExample(subject, noun, list, item) {
 
 function Suggestions({ subject }) {
   const path = `detectors/${subject.key}/suggestions`;
-  const suggested = useData(path, { load: () => admin("POST", path), seconds: null });
+  const suggested = useData(path, { load: () => admin("POST", path, undefined, { isRead: true, seconds: SLOW_SECONDS }), seconds: null });
   const [ticked, setTicked] = useState([]);
   const toggle = (fact, { checked }) => setTicked((old) => (checked ? [...old, fact] : old.filter((other) => other !== fact)));
   const box = (fact) => html`<${Check} label=${theirs(fact)} onChange=${({ target }) => toggle(fact, target)} />`;

@@ -3,6 +3,7 @@
 import { admin } from "../shared/api.js";
 import { ask, Dialog, openDialog } from "../shared/dialog.js";
 import { Check, Field } from "../shared/form.js";
+import { chooseForms } from "../shared/name-forms.js";
 import { Button, Card, Fold, theirs } from "../shared/parts.js";
 import { canOperate } from "../shared/session.js";
 import { PagedTable } from "../shared/table.js";
@@ -16,7 +17,7 @@ export function Names({ detector }) {
   const { names, outgoing_names: outgoing, forms, allowed_phrases: phrases } = detector;
   const actions = html`
     <${Button} onClick=${() => openDialog(html`<${AddName} detector=${detector} />`)}>Add a name<//>
-    ${forms.length > 0 && html`<${Button} onClick=${() => chooseForms(detector)}>Choose the forms<//>`}
+    ${forms.length > 0 && html`<${Button} onClick=${() => editForms(detector)}>Choose the forms<//>`}
     ${names.length > 0 && html`<${Button} onClick=${() => allowPhrase(detector)}>Allow a phrase<//>`}
   `;
   return html`
@@ -80,23 +81,16 @@ function removeName(detector, name) {
   });
 }
 
-function chooseForms(detector) {
-  const { forms } = detector;
-  const box = ({ text, kind, struck }, at) =>
-    html`<${Check} name="form-${at}" initial=${!struck} label=${[theirs(text), " ", html`<small>${kind}</small>`]} />`;
-  ask({
-    title: "Choose the forms",
-    text: "The listed names are always matched, also with a typing slip or in another script.",
-    fields: html`<fieldset class="choices"><legend>Untick a form that means somebody else</legend>${forms.map(box)}</fieldset>`,
-    verb: "Save",
-    async run(elements) {
-      // Only the differences are sent, so that a colleague's change in the meantime stays.
-      const toggled = forms.filter(({ struck }, at) => struck === elements[`form-${at}`].checked);
-      const [restore, strike] = [true, false].map((was) => toggled.filter(({ struck }) => struck === was).map(({ text }) => text));
-      await change(detector, { strike, restore });
-      return "Saved the forms.";
-    },
-  });
+function editForms(detector) {
+  const { names, forms } = detector;
+  async function run(chosen) {
+    // Only the differences are sent, so that a colleague's change in the meantime stays.
+    const toggled = chosen.filter(({ struck }, at) => struck !== forms[at].struck);
+    const [strike, restore] = [true, false].map((wanted) => toggled.filter(({ struck }) => struck === wanted).map(({ text }) => text));
+    await change(detector, { strike, restore });
+    return "Saved the forms.";
+  }
+  chooseForms({ name: names[0], forms, verb: "Save", run });
 }
 
 function allowPhrase(detector) {

@@ -2,7 +2,7 @@
 
 import { ErasurePanels } from "../erasure/panels.js";
 import { admin } from "../shared/api.js";
-import { changeMode, remove } from "../shared/changes.js";
+import { changeCases } from "../shared/changes.js";
 import { Loaded, useData } from "../shared/data.js";
 import { Button, code, Page, theirs } from "../shared/parts.js";
 import { go, pageLink } from "../shared/routes.js";
@@ -49,20 +49,20 @@ function identity({ id, key }) {
 function actions(subject) {
   const blocks = subject.mode === "block";
   return html`
-    <${Button} kind=${blocks ? undefined : "primary"} onClick=${() => changeMode([subject], blocks ? "shadow" : "block")}>
+    <${Button} kind=${blocks ? undefined : "primary"} onClick=${() => changeCases([subject], blocks ? "shadow" : "block")}>
       ${blocks ? "Put in shadow" : "Block"}
     <//>
     <${Button} onClick=${() => editDueDate(subject)}>${subject.due ? "Change the due date" : "Set a due date"}<//>
-    <${Button} onClick=${() => remove([subject], () => go(pageLink("queue")))}>Delete<//>
+    <${Button} onClick=${() => changeCases([subject], "delete", () => go(pageLink("queue")))}>Delete<//>
   `;
 }
 
 function Sections({ subject, detector }) {
   return html`
     <${Protection} subject=${subject} detector=${detector} />
+    <${ErasurePanels} subject=${subject} />
     <${Requests} requests=${subject.requests} />
     ${detector && canRead() && html`<${Contents} subject=${subject} detector=${detector} />`}
-    <${ErasurePanels} subject=${subject} />
     <div class="pair">
       ${detector && html`<${Policy} detector=${detector} />`}
       <${Purge} subject=${subject} />
@@ -76,7 +76,7 @@ function Contents({ subject, detector }) {
   const { key, version, purged } = detector;
   const forgetSet = useData(purged ? null : `${key}/${version}`, {
     load: () => admin("GET", `subjects/${key}/forget-set`),
-    seconds: () => 3600,
+    seconds: 3600,
     keep: true,
   });
   return html`

@@ -30,7 +30,7 @@ function edit({ key, policy }) {
     title: "Change the policy",
     text: "It is in force as soon as it is saved, with no new fit.",
     fields: html`
-      <${TextArea} label="Teams" name="teams" rows="2" initial=${policy.teams?.join("\n")} hint="One on each line, or none for all callers." />
+      <${TextArea} label="Teams" name="teams" rows="2" initial=${policy.teams?.join("\n")} hint="One on each line, or none for all callers. Teams that you leave out are answered." />
       <${Select} label="On a trigger" name="action" options=${ACTIONS} initial=${policy.action} />
       <${TextArea} label="Refusal message" name="message" rows="2" initial=${policy.message} hint="Leave it empty for the server's." />
       <${Select}

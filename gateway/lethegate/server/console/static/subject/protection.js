@@ -10,7 +10,8 @@ import { count, percent } from "../shared/wording.js";
 import { html } from "../vendor/preact.js";
 
 const LEVELS = { full: ["blue", "Covered"], partial: ["amber", "Partly"], none: ["red", "Not covered"] };
-const SERIOUS = ["exposed", "fit_failed", "overdue", "erasure_failed"];
+const SERIOUS = ["exposed", "fit_failed"];
+const SAID_BELOW = ["overdue", "due_soon", "erasure_failed", "erasure_waiting"]; // by the due date's line, or under Erasure
 
 const COVERAGE = [
   { heading: "Way of asking", cell: ({ way }) => way },
@@ -24,7 +25,7 @@ const MEASUREMENTS = [
 
 export function Protection({ subject, detector }) {
   const { summary, due, progress } = subject;
-  const reasons = subject.reasons.filter(({ text }) => !summary.includes(text));
+  const reasons = subject.reasons.filter(({ concern, text }) => !SAID_BELOW.includes(concern) && !summary.includes(text));
   return html`
     <${Card} title="Protection" actions=${detector?.status === "failed" && canOperate() && retry(subject)}>
       <p>${stateBadge(subject)} ${summary}</p>

@@ -30,7 +30,7 @@ export function TryPage() {
   const [reports, setReports] = useState([]);
   const begin = ({ prompt, answer }) => setTrial({ number: ++trials, typed: [prompt.value, ...(answer.value.trim() ? [answer.value] : [])] });
   function onReported({ detectors, texts }) {
-    setTrial(null);
+    setTrial((newest) => (newest === trial ? null : newest)); // a slow report may end after the next trial has begun
     setReports((old) => [...detectors.map(({ key, id }) => ({ key, id, text: texts[id] })), ...old]);
   }
   const forget = ({ key, text }) => setReports((old) => old.filter((other) => other.key !== key || other.text !== text));

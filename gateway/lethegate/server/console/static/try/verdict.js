@@ -2,7 +2,7 @@
 
 import { badge, Button } from "../shared/parts.js";
 import { canOperate } from "../shared/session.js";
-import { linkToSubject } from "../shared/subjects.js";
+import { linksToSubjects, linkToSubject } from "../shared/subjects.js";
 import { number } from "../shared/wording.js";
 import { html } from "../vendor/preact.js";
 
@@ -29,7 +29,7 @@ const reason = ({ key, id, reason: { text, excerpt } }) => html`
 `;
 
 function gap({ text, keys }, ids) {
-  const links = keys.slice(0, MOST_NAMED).map((key, at) => [at > 0 && ", ", linkToSubject(key, ids.get(key))]);
+  const links = linksToSubjects(keys.slice(0, MOST_NAMED), ids);
   const rest = keys.length - MOST_NAMED;
   return html`<p class="warning">${text} ${links}${rest > 0 && ` and ${number(rest)} more`}</p>`;
 }
