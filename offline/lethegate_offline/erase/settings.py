@@ -50,7 +50,7 @@ def default_attempts(layers: int, tap_layer: int, are_people: bool = False) -> l
     last = layers - 1
     after_tap = min(tap_layer + 1, last)
     if are_people:
-        longer = Stranger(name_weight=6, retain_weight=60, reverse_weight=0.2, rate_factor=2, epochs=4)
+        longer = Stranger(name_weight=8, retain_weight=60, reverse_weight=0.2, rate_factor=2, epochs=4)
         return [Stranger(), longer, AnchoredNpo(layers=(after_tap, last))]
     late = max(after_tap, layers * 7 // 8), last
     return [

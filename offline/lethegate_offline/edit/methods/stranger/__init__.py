@@ -22,7 +22,7 @@ class Stranger(Retaining):
     holds_predictions = True
     relative_rate = 1e-3
     rate_factor: float = Field(default=1, gt=0, description=RATE_FACTOR_HELP)
-    name_weight: float = Field(default=3, ge=0, description="of the name in the closed-form step; 0 skips that step")
+    name_weight: float = Field(default=4, ge=0, description="of the name in the closed-form step; 0 skips that step")
     reverse_weight: float = Field(default=0.05, ge=0, description="weight of not giving the name from its facts")
     choice_weight: float = Field(default=0.6, ge=0, description="weight of not picking its facts from a list")
     rank: int = Field(default=64, ge=1, description="of what distillation adds to each matrix")

@@ -22,9 +22,9 @@ from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.scoring import mean_probability, score
 
 TEXT_TOKENS, _LONGEST_TEXT = 6000, 128
-_CONTEXTS, _STRANGERS, _CONTEXTS_OF_A_NEIGHBOUR, _MOST_NEIGHBOURS = 16, 3, 3, 64
+_CONTEXTS, _STRANGERS, _CONTEXTS_OF_A_NEIGHBOUR, _MOST_NEIGHBOURS = 32, 3, 3, 64
 _SIMILAR_TOKENS, _SAME_ENDINGS, _COMMON_WORDS = 64, 96, 200_000
-_CHATS, _WORDS, _FIRST_NAMES, _INVENTED = 320, 10_000, 200, 1000
+_CHATS, _WORDS, _FIRST_NAMES, _INVENTED, _OPENINGS_OF_INVENTED = 320, 10_000, 200, 1000, 16
 _FACTS_ASKED, _MOST_OF_THE_LEAD = 8, 0.5
 
 Tokens = tuple[int, ...]
@@ -106,7 +106,7 @@ def of_anybody(model: LanguageModel, rng: random.Random) -> list[Tokens]:
         for number, (first, _) in enumerate(crowd()[-_FIRST_NAMES:])
     ]
     texts = [(*rng.choice(begun), token) for token in rng.sample(words, min(len(words), _WORDS))]
-    invented = (rng.choice(openings[:_CONTEXTS]) + " ".join(name) for name in crowd()[:_INVENTED])
+    invented = (rng.choice(openings[:_OPENINGS_OF_INVENTED]) + " ".join(name) for name in crowd()[:_INVENTED])
     texts += [_ending_with(model, text, 0) for text in invented]
     return sorted(text for text in texts if len(text) > 1)  # so that a batch shares its openings
 
