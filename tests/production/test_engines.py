@@ -31,6 +31,9 @@ FP8_CACHE = {"options": {"dtype": "bfloat16", "kv_cache_dtype": "fp8"}, "toleran
 PIPELINE, TENSOR_PARALLEL = ({"options": {f"{kind}_parallel_size": 2}} for kind in ("pipeline", "tensor"))
 
 two_ranks = pytest.mark.skipif(GPUS == 1, reason="needs two GPUs, or none")
+four_bits = pytest.mark.skipif(
+    not (GPUS or torch.cpu.get_capabilities().get("avx512_f")), reason="vLLM's kernel needs a GPU, or AVX-512"
+)
 fp8_cache = pytest.mark.skipif(
     not (GPUS or torch.cpu.get_capabilities().get("avx512_bf16")), reason="needs a GPU, or AVX-512 with bfloat16"
 )
@@ -58,8 +61,8 @@ def on(paths, name, case="family", marks=(), **settings):
         *on("cpu newest", "own requests", "own_requests"),
         *on("newest", "offloading", "offloading"),
         *on("cpu", "lora", "lora"),
-        *on("cpu", "awq", "quantised", kind="awq", tolerance=0.03),
-        *on("cpu", "gptq", "quantised", kind="gptq", tolerance=0.03),
+        *on("cpu", "awq", "quantised", [four_bits], kind="awq", tolerance=0.03),
+        *on("cpu", "gptq", "quantised", [four_bits], kind="gptq", tolerance=0.03),
         *on("cpu", "fp8", "quantised", kind="fp8", tolerance=0.1),
         *on("cpu", "int8", "quantised", kind="compressed-tensors", tolerance=0.05),
         *on("+newest", "data parallel experts", "data_parallel", [two_ranks], **EXPERTS),
