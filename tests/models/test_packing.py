@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from lethegate_offline.data.rows import encode
+from lethegate_offline.models import packing
 from lethegate_offline.models.hooks import outputs_of, patched
 from lethegate_offline.models.language_model import FAMILIES
 from lethegate_offline.models.packing import pack
@@ -35,6 +36,15 @@ def test_packed_losses_and_gradients_equal_those_of_transformers_alone(family):
     plain = torch.stack([plain_nll(model, row) for row in rows()])
     assert_close(packed, plain, atol=1e-4, rtol=1e-4)
     assert_close(*(torch.autograd.grad(loss.sum(), weights) for loss in (packed, plain)), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("at_once", [1, 100])
+def test_attention_in_parts_gives_the_same_losses(monkeypatch, at_once):
+    model = lively_model("llama")
+    whole = nll(model, rows())
+    monkeypatch.setattr(packing, "_UNPACKED_AT_ONCE", at_once)
+    assert len(pack([row.tokens for row in rows()], model.device).parts) > 1
+    assert_close(nll(model, rows()), whole, atol=1e-4, rtol=1e-4)
 
 
 def test_the_network_still_takes_padded_batches():

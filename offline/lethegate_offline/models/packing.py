@@ -6,6 +6,7 @@ unpacks them.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 ATTENTION = "lethegate_packed"
+_UNPACKED_AT_ONCE = 16_384  # tokens, with padding
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,20 @@ class Packed:
         """The packed tokens at each sequence's `positions`, one sequence after another."""
         sequences = [sequence for sequence, wanted in enumerate(positions) for _ in wanted]
         return self.index[sequences, [position for wanted in positions for position in wanted]]
+
+    @cached_property
+    def parts(self) -> list[tuple[Tensor, Tensor]]:
+        """`index` and `origin` for a few sequences at a time, each part padded only as far as it needs."""
+        if self.index.numel() <= _UNPACKED_AT_ONCE:
+            return [(self.index, self.origin)]
+        longest, parts = self.index.shape[1], []
+        at_once, sequences = max(_UNPACKED_AT_ONCE // longest, 1), self.origin // longest
+        for start in range(0, len(self.index), at_once):
+            if (own := (sequences >= start) & (sequences < start + at_once)).any():
+                width = int(self.positions[own].max()) + 1
+                origin = (sequences[own] - start) * width + self.positions[own]
+                parts.append((self.index[start : start + at_once, :width], origin))
+        return parts
 
 
 def pack(
@@ -53,22 +69,23 @@ def pack(
 
 def attend(query: Tensor, key: Tensor, value: Tensor, packed: Packed, scaling: float, window: int | None) -> Tensor:
     """Causal attention: [heads, packed tokens, head width] -> [packed tokens, heads, head width]."""
-    sequences, longest = packed.index.shape
-    mask = None
-    if window is not None and longest > window:
-        mask = torch.ones(longest, longest, dtype=torch.bool, device=query.device).tril().triu(1 - window)
-
     dtype = torch.float32 if query.is_cpu else value.dtype  # a CPU's attention is slower in bfloat16
+    by_token = [states.to(dtype).transpose(0, 1) for states in (query, key, value)]
 
-    def unpack(states: Tensor) -> Tensor:
-        by_token = states.to(dtype).transpose(0, 1).index_select(0, packed.index.flatten())
-        return by_token.unflatten(0, (sequences, longest)).transpose(1, 2)
-
-    with torch.autocast(query.device.type, enabled=False):
-        output = scaled_dot_product_attention(
-            unpack(query), unpack(key), unpack(value), mask, is_causal=mask is None, scale=scaling, enable_gqa=True
+    def of_part(index: Tensor, origin: Tensor) -> Tensor:
+        longest, mask = index.shape[1], None
+        if window is not None and longest > window:
+            mask = torch.ones(longest, longest, dtype=torch.bool, device=query.device).tril().triu(1 - window)
+        queries, keys, values = (
+            states.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2) for states in by_token
         )
-    return output.transpose(1, 2).flatten(0, 1).index_select(0, packed.origin).to(value.dtype)
+        with torch.autocast(query.device.type, enabled=False):
+            output = scaled_dot_product_attention(
+                queries, keys, values, mask, is_causal=mask is None, scale=scaling, enable_gqa=True
+            )
+        return output.transpose(1, 2).flatten(0, 1).index_select(0, origin).to(value.dtype)
+
+    return torch.cat([of_part(*part) for part in packed.parts])
 
 
 def _attention(
