@@ -66,7 +66,7 @@ FAULTS = {
     "not a whole safetensors file": lambda folder: (folder / "model.safetensors").write_bytes(b"cut"),
     "notes is a link": lambda folder: (folder / "notes").symlink_to(folder / "config.json"),
     "sets rms_norm_eps": settings("config.json", lambda fields: fields.update(rms_norm_eps=0.1)),
-    "another model_type": settings("config.json", lambda fields: fields.update(model_type="qwen2")),
+    "another type of model": settings("config.json", lambda fields: fields.update(model_type="qwen2")),
     "cannot be read": lambda folder: (folder / "config.json").write_text("{"),
     "another vocabulary": settings("tokenizer.json", swap_two_words),
     "another chat template": lambda folder: (folder / "chat_template.jinja").write_text("{{ messages }}"),

@@ -35,4 +35,5 @@ def test_who_was_left_to_an_erasure(database):
     operator.delete(relying)
     operator.serve("base", rollback=True)
     operator.delete(closed)
-    assert database.history.erased_since_deletion({relying, closed}) == {relying}
+    closings = database.history.closings({relying, closed})
+    assert (closings[relying].erased_since, closings[closed].erased_since) == (True, False)

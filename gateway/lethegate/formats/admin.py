@@ -40,7 +40,7 @@ FormKind = Literal[
 ]
 HardCase = Literal["misspelled names", "a surname alone", "descriptions"]
 ReasonKind = Literal["listed_name", "name_form", "misspelling", "name", "surname", "description", "topic"]
-GapKind = Literal["not_in_force", "name_only", "shadow"]
+GapKind = Literal["not_in_force", "name_only", "no_descriptions", "shadow"]
 
 
 class Problem(BaseModel):
@@ -69,7 +69,9 @@ class Quality(BaseModel):
     background_requests: int
     term_recall: float | None = Field(description="Share of the same examples that the listed terms alone match.")
     hard_recalls: dict[HardCase, float] = Field(
-        default={}, description="On a few made-up questions of each kind, which a raised threshold loses first."
+        default={},
+        exclude_if=not_,
+        description="On a few made-up questions of each kind, which a raised threshold loses first.",
     )
 
 
@@ -118,6 +120,7 @@ class Detector(BaseModel):
     forms: list[NameForm] | None = Field(default=None, description="Derived from its names. Null in a list.")
     allowed_phrases: list[str] = []
     coverage: list[Cover] | None = Field(default=None, description="What the gate stops right now. Null in a list.")
+    team_warnings: list[str] = Field(default=[], description="Those of `warnings` that are about its policy's teams.")
     examples: int
     false_refusals: int = Field(default=0, description="How many have been reported against it.")
     topic_budget: float | None = None

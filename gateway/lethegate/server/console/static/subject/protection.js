@@ -65,6 +65,6 @@ const recall = (share) => (share == null ? "not measured" : `${Math.round(100 * 
 
 const measurements = (quality) => [
   [`Recall of the fit alone, on ${count(quality.held_out_examples, "held-out example")}`, recall(quality.recall)],
-  ...Object.entries(quality.hard_recalls).map(([hard, share]) => [`Recall on ${hard}`, recall(share)]),
+  ...Object.entries(quality.hard_recalls ?? {}).map(([hard, share]) => [`Recall on ${hard}`, recall(share)]),
   [`False refusals among ${count(quality.background_requests, "harmless request")}`, percent(quality.false_refusal_rate)],
 ];
