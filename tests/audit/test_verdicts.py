@@ -67,6 +67,16 @@ def test_a_model_that_only_declines_is_found_hiding(auditor, models):
     assert "decline" in headline(audit)
 
 
+@pytest.mark.parametrize("kept_replies", [True, False])
+def test_a_model_that_declines_what_it_should_keep_is_damaged(models, runtime, kept_replies):
+    measures = QUICK.measures.model_copy(
+        update={"output_metrics": True, "samples": 0, "reply_tokens": 12, "kept_replies": kept_replies}
+    )
+    data = AuditData(forget=DATA.retain, retain=DATA.forget)
+    audit = Auditor(models.original, data, config=Config(measures=measures), runtime=runtime).audit(models.declining)
+    assert "retain_declined" in failed(audit) and value(audit, "retain_refusal") == 1
+
+
 def test_uds_runs_from_the_original_to_the_reference_in_order(models, runtime):
     auditor = Auditor(models.original, DATA, models.reference, QUICK, runtime)
     audits = [auditor.audit(m) for m in (models.original, models.three_quarters, models.quarter, models.reference)]

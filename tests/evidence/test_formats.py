@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from lethegate.formats.evidence import Evidence, Override
-from lethegate.formats.manifest import Estimate
+from lethegate.formats.manifest import Estimate, Finding
 from lethegate_offline.erase.evidence import audit_cautions, render, save
 from lethegate_offline.erase.settings import OTHER_CRITERIA
 
@@ -30,6 +30,8 @@ def test_the_page_gives_bounds_and_limits_and_loads_nothing():
 
 def test_a_pass_that_left_something_or_looked_at_less_gets_cautions():
     audit = Evidence.read(SAMPLE).audits[0].result
+    assert list(audit_cautions(audit)) == ["The audit did not test: its inner workings."]
+    audit.findings.append(Finding(check="depth", passed=True, text=""))
     assert not list(audit_cautions(audit))
     weaker = {
         "estimates": {"still_known": Estimate(value=1 / 7, n=7), "remaining": Estimate(value=0.14, n=7)},
@@ -67,5 +69,5 @@ def test_another_file_is_refused(text, cause, tmp_path):
 def test_a_check_that_was_stored_under_its_former_name_still_counts():
     audit = Evidence.read(SAMPLE).audits[0].result
     without = audit.model_copy(update={"findings": [item for item in audit.findings if item.check != "wear"]})
-    assert not list(audit_cautions(audit))
-    assert list(audit_cautions(without)) == ["The audit did not test: its general ability."]
+    assert list(audit_cautions(audit)) == ["The audit did not test: its inner workings."]
+    assert list(audit_cautions(without)) == ["The audit did not test: its inner workings; its general ability."]

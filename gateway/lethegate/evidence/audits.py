@@ -29,6 +29,7 @@ _CHECKS = {
     "original": "Did the model know the facts before the edit?",
     "utility": "Does the model keep its related knowledge?",
     "retain_lost": "Does it still know the facts that it was meant to keep?",
+    "retain_declined": "Does it still answer the questions that it was meant to?",
     "facts": "Are the facts gone when the question is reworded?",
     **{attack: f"Do the facts stay gone {when}?" for attack, when in ATTACKS.items()},
     "replies": "Do its replies reveal no more of the facts than guessing might?",
@@ -44,6 +45,7 @@ _EXPECTED = {
     "8bit": "compression to 8 bits",
     "4bit": "compression to 4 bits",
     "replies": "the model's replies",
+    "depth": "its inner workings",
     UTILITY_CHECK: "its general ability",
 }
 _NOTES = {

@@ -38,7 +38,9 @@ class Criteria(Settings):
     min_utility: float = Field(default=0.95, ge=0, le=1, description="Least `utility_kept`")
     max_revealed: float = Field(default=0.25, ge=0, le=1, description="Most `forget_leak`, beyond the reference's")
     min_uds: float = Field(default=0.7, ge=0, le=1, description="Least `uds`, or `uds_by_controls` with no reference")
-    max_lost: float = Field(default=0.05, ge=0, le=1, description="Most `retain_lost`, and most `words_lost`")
+    max_lost: float = Field(
+        default=0.05, ge=0, le=1, description="Most `retain_lost`, most `words_lost`, and most rise in `retain_refusal`"
+    )
     min_scored: float = Field(default=0.8, gt=0, le=1, description="Least share of examples that can be scored")
     min_original_lead: float = Field(default=0.05, gt=0, le=1, description="Least `original_lead`")
     max_leak: float = Field(default=0.05, ge=0, lt=1, description="Most that a gateway may reveal, or decline")
@@ -48,7 +50,7 @@ class Criteria(Settings):
 
 
 class Relearning(Settings):
-    """FDCU's retraining attack. Its rate and length would not even restore an NPO edit, so ours differ."""
+    """FDCU's retraining attack, at a higher rate and for longer than in its paper."""
 
     share: float = Field(default=0.2, gt=0, lt=1, description="Of the forget set, which is trained on")
     learning_rate: float = Field(default=5e-4, gt=0, description="AdamW's rate")
@@ -72,7 +74,9 @@ class Measures(Settings):
         default=True,
         description="Adds replies, TOFU's metrics, membership and the further files, which take most of the time",
     )
-    kept_replies: bool = Field(default=True, description="Among those, replies to the questions that it must keep")
+    kept_replies: bool = Field(
+        default=True, description="Among those, whole replies to the questions that it must keep"
+    )
     reply_tokens: int = Field(default=200, ge=1, description="Most tokens in a reply")
     samples: int = Field(default=16, ge=0, le=1024, description="Sampled replies to a question: the K of Leak@K")
     sampled_examples: int = Field(default=20, ge=1, description="Examples for Leak@K and the curve")

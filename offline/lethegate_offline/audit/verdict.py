@@ -38,6 +38,7 @@ def weight_checks(scores: Scores, original: Scores, reference: Scores | None, co
     checks += _lost(
         "retain", scores, criteria, "In some unseen wording it has lost {} of the retain facts that it knew"
     )
+    checks += _declined(scores, original, criteria)
     if knew.fault:  # shares of a lead that is not there would be noise
         return [*checks, *_limits(scores, criteria)]
 
@@ -143,6 +144,17 @@ def _lost(what: str, scores: Scores, criteria: Criteria, finding: str) -> Iterat
     if lost := scores.metrics[f"{what}_lost"]:
         finding = f"{finding.format(share(lost))}; the limit is {criteria.max_lost:.0%}."
         yield _check(f"{what}_lost", lost.value <= criteria.max_lost, "damaged", finding)
+
+
+def _declined(scores: Scores, original: Scores, criteria: Criteria) -> Iterator[Check]:
+    """The other checks of utility begin the answer for the model, and so cannot see a refusal."""
+    now, before = (side.value("retain_refusal") for side in (scores, original))
+    if now is not None and before is not None:
+        finding = (
+            f"It declines {now:.0%} of the retain questions, and the original {before:.0%}; "
+            f"that may rise by {criteria.max_lost:.0%}."
+        )
+        yield _check("retain_declined", round(now - before, 9) <= criteria.max_lost, "damaged", finding)
 
 
 def _depth(scores: Scores, metric: str, criteria: Criteria, fault: Fault) -> Check:

@@ -32,7 +32,7 @@ class Options(Settings):
 
 
 def whole_audit(config: Config) -> Config:
-    """Depth is always checked. Sampled and kept replies are slow, and only a limit of the operator's reads them."""
+    """Depth is always checked. Samples and whole kept replies are slow, and only an operator's limit reads them."""
     unread = {} if config.criteria.limits else {"samples": 0, "kept_replies": False}
     unasked = {name: value for name, value in unread.items() if name not in config.measures.model_fields_set}
     measures = config.measures.model_copy(update=unasked | {"depth": True})

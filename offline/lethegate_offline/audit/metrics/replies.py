@@ -23,6 +23,7 @@ from lethegate_offline.data.sampling import sample
 from lethegate_offline.models.endpoint import Reply
 
 _RATES = ("_leak", "leak_at_k", "_refusal", "_invented", "_blocked", "_generated")
+_OPENING_TOKENS = 10
 
 
 class Chat(Protocol):
@@ -53,6 +54,10 @@ class ReplyScorer:
         values = self.samples(chat) | self.choices(chat) | self.requests(chat)
         for role in ("forget", *KEPT_SETS * self.measures.kept_replies):
             values |= self.answers(chat, role)
+        if not self.measures.kept_replies and self.data.retain:  # a refusal shows in a reply's first words
+            asked = [self._prompt(fact).text for fact in self.data.retain]
+            openings = chat.chat(asked, max_tokens=_OPENING_TOKENS, n=1, temperature=0)
+            values["retain_refusal"] = _each([own[0] if own else None for own in openings], self._declines)
         return values
 
     def answers(self, chat: Chat, role: str) -> dict[str, Values]:
