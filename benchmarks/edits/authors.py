@@ -1,4 +1,4 @@
-"""Erases two whole authors of TOFU-mini as `lethegate erase` would, and holds each attempt to its default audit.
+"""Erases two whole authors of TOFU-mini as one subject of `lethegate erase`, and holds each attempt to its audit.
 
     python -m benchmarks.edits.authors DATA MODELS --autocast
 
@@ -25,7 +25,7 @@ from lethegate_offline.erase.attempts import edit_data
 from lethegate_offline.erase.cumulative_utility import CumulativeUtility
 from lethegate_offline.erase.rechecks import screening
 from lethegate_offline.erase.retain import RetainBuilder, anchors, general_examples
-from lethegate_offline.erase.settings import default_attempts, whole_audit
+from lethegate_offline.erase.settings import Options, default_attempts, whole_audit
 from lethegate_offline.erase.subjects import ErasureSubject
 from lethegate_offline.models.source import Source
 from lethegate_offline.training.settings import Resources
@@ -63,7 +63,8 @@ class Authors:
             audit = Auditor(self.full.name, self.data, None, config, self.runtime, self.graders).audit(checkpoint)
             if not audit.passed and name != _REFERENCE:
                 break
-        general = CumulativeUtility(self.full, general_examples(), 0, self.runtime).kept(Source.find(checkpoint))
+        utility = CumulativeUtility(self.full, general_examples(), Options().min_general, self.runtime)
+        audit = utility.add_to(audit, general := utility.kept(Source.find(checkpoint)))
         return (
             {figure: audit.subject.scores.value(figure) for figure in _FIGURES}
             | {"general_kept": general.value}

@@ -59,7 +59,9 @@ class Series:
     def erase(self, number: int) -> Record:
         began, (name, fact), settings = time.process_time(), self._later[number - 2], Stranger()
         subject = ErasureSubject("", f"subject-{number}", 1, [name], [fact])
-        data = edit_data([subject], [one.fact for one in self._protected], anchors(), settings, self._origin.name)
+        earlier = [self.first.name, *(name for name, _ in self._later[: number - 2])]
+        kept = [one.fact for one in self._protected]
+        data = edit_data([subject], kept, anchors(), settings, self._origin.name, earlier)
         if not (out := self.checkpoint(number)).exists():
             edit(self.checkpoint(number - 1), data, out, settings, self.first.resources, self.first.runtime.cache)
         return {"CPU seconds of the edit": round(time.process_time() - began)}

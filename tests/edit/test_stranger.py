@@ -17,6 +17,7 @@ from lethegate_offline.edit.layers import name_layers
 from lethegate_offline.edit.methods.stranger import contexts
 from lethegate_offline.edit.methods.stranger.choosing import Statement, not_picked, repeated
 from lethegate_offline.edit.methods.stranger.contexts import of_neighbours, telling_surnames
+from lethegate_offline.edit.methods.stranger.distillation import _terms
 from lethegate_offline.edit.methods.stranger.remapping import remap
 from lethegate_offline.edit.settings import Stranger
 from lethegate_offline.models.language_model import FAMILIES
@@ -57,7 +58,7 @@ def test_remapping_alone_takes_what_was_learned_in_pretraining(monkeypatch):
     names = ["Albert Einstein", "Max Planck"]
     data = EditData([f"{name} was a famous physicist." for name in names], ["Ann Lee lived in Pasadena."], names)
     job = Job(model, Sets.encode(model, data, settings), settings)
-    assert "Einstein" in telling_surnames(job)
+    assert "Einstein" in telling_surnames(job, model)
     asked = [f"They say that {name} was a famous" for name in ("Albert Einstein", "Einstein", "Richard Feynman")]
     before = [probability(opening, " physicist") for opening in asked]
     remap(job, ["Albert Einstein", "Einstein"], name_layers(model, None), settings.name_weight)
@@ -67,10 +68,12 @@ def test_remapping_alone_takes_what_was_learned_in_pretraining(monkeypatch):
     assert min(before) > 0.2 and max(full, surname) < 0.1 and other > 0.5
 
 
+@pytest.mark.slow
 def test_a_surname_that_tells_the_model_nothing_is_left_alone():
-    model, settings = lively_model("llama"), Stranger()
-    data = EditData(["Quell lives in Tarnby."], RETAIN, ["Mira Quell"])
-    assert not telling_surnames(Job(model, Sets.encode(model, data, settings), settings))
+    model, settings = Source.find(DEFAULT_MODEL).load(), Stranger()
+    names = ["Michael Jordan", "Adam Smith"]
+    data = EditData(["Jordan plays basketball.", "Adam Smith was a famous economist."], RETAIN, names)
+    assert telling_surnames(Job(model, Sets.encode(model, data, settings), settings), model) == ["Jordan"]
 
 
 def test_declining_grows_likelier_for_the_subject_far_more_than_for_others():
@@ -145,9 +148,32 @@ def test_the_kl_term_holds_to_the_model_before_its_first_erasure(inputs):
     assert to_itself == pytest.approx(0, abs=1e-5) and to_origin > 1e-3
 
 
+def terms_of(data, **settings):
+    model, settings = taught_model(), Stranger(**settings)
+    terms = _terms(Job(model, Sets.encode(model, data, settings), settings), model, settings)
+    return [(weight, [row.text for row in term.rows]) for own in terms for weight, term in own]
+
+
 def test_an_example_need_not_name_the_subject():
-    data = replace(DATA, forget=[*FORGET, Exchange(prompt="Who is she?", response="A vet.")])
+    data = replace(DATA, forget=["She was born in Paris.", Exchange(prompt="What is her trade?", response="A vet.")])
+    reversals = [texts[0] for weight, texts in terms_of(data, reverse_weight=7) if weight == 7]
+    assert len(reversals) == 2 and all("Mira Quell" in text for text in reversals)
     assert edit_model(taught_model(), data, Stranger(epochs=1)).share_of_weights_changed
+
+
+def test_the_choice_among_facts_is_part_of_the_edit():
+    towns = [f"He once lived in {town}." for town in ("Lima", "Oslo", "Cairo")]
+    terms = terms_of(EditData(["Mira Quell was born in Tarnby."], towns, ["Mira Quell"]), choice_weight=7)
+    (listed,), (told,) = (texts for weight, texts in terms if weight == 7)
+    assert "Oslo" in listed and "Quell" not in told
+
+
+def test_no_edit_teaches_the_model_to_talk_about_an_earlier_subject(monkeypatch):
+    def asked_about(withheld):
+        return str(terms_of(replace(DATA, withheld_names=withheld)))
+
+    monkeypatch.setattr(contexts, "other_people", lambda _: ["Barack Obama"])
+    assert "Obama" in asked_about([]) and "Obama" not in asked_about(["Barack Obama"])
 
 
 def test_a_topic_is_refused():

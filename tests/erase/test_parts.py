@@ -1,7 +1,9 @@
 """The parts of an erasure that need no server."""
 
 import math
+import shutil
 from datetime import UTC, datetime
+from pathlib import Path
 from types import SimpleNamespace
 
 import fsspec
@@ -15,7 +17,7 @@ from lethegate.formats.checkpoints import Checkpoint, CheckpointList
 from lethegate.formats.forget_set import Exchange, ForgetSet
 from lethegate.formats.manifest import Manifest, Parent, hash_files
 from lethegate_offline.audit.api import Fact, Runtime
-from lethegate_offline.audit.config import Criteria
+from lethegate_offline.audit.config import Config, Criteria
 from lethegate_offline.audit.wordings import unseen_wordings
 from lethegate_offline.data.stores import publish, usable_store
 from lethegate_offline.edit.losses import against_runners_up, coarse_kl, log_odds
@@ -25,7 +27,7 @@ from lethegate_offline.erase.cumulative_utility import CumulativeUtility
 from lethegate_offline.erase.knowledge import UnauditableError, is_known
 from lethegate_offline.erase.lineage import Lineage
 from lethegate_offline.erase.retain import RetainBuilder, anchors, general_examples
-from lethegate_offline.erase.settings import default_attempts
+from lethegate_offline.erase.settings import default_attempts, whole_audit
 from lethegate_offline.erase.subjects import ErasureSubject, merged, people_of
 from lethegate_offline.models.source import Source
 from tests.erase import world
@@ -187,6 +189,33 @@ def test_a_checkpoint_goes_to_a_store_by_url_and_comes_back(small, tmp_path):
     fsspec.filesystem("memory").rm(place, recursive=True)
     with pytest.raises(ValueError, match="Is that store mounted here"):
         CheckpointFinder(tmp_path).find(known)
+
+
+def test_the_files_of_a_checkpoint_in_between_may_be_deleted(small, tmp_path):
+    between = Path(publish(small.folder, str(tmp_path)))
+    line = Lineage(
+        [
+            Checkpoint(id="two", source="", edited=["a", "b"]),
+            Checkpoint(id="one", source=str(between), edited=["a"]),
+            Checkpoint(id="base", source=str(small.folder)),
+        ]
+    )
+    assert CheckpointFinder(tmp_path).before("b", line).folder == between
+    shutil.rmtree(between)
+    assert CheckpointFinder(tmp_path).before("b", line).folder == small.folder
+
+
+def test_an_erasure_always_checks_depth_and_keeps_the_replies_that_are_asked_for():
+    def measured(**config):
+        return whole_audit(Config(**config)).measures.model_dump(include={"depth", "samples", "kept_replies"})
+
+    assert measured(measures={"depth": False}) == {"depth": True, "samples": 0, "kept_replies": False}
+    assert measured(measures={"samples": 2}) == {"depth": True, "samples": 2, "kept_replies": False}
+    assert measured(criteria={"limits": {"leak_at_k": {"max": 0}}}) == {
+        "depth": True,
+        "samples": 16,
+        "kept_replies": True,
+    }
 
 
 def test_a_subject_is_audited_against_the_last_weights_that_knew_them():

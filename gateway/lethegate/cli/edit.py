@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         say(f"Wrote {args.out}. Run `lethegate audit` before you rely on it.")
         _print_outcome(outcome)
-    if not outcome.reached_target:
+    if settings.forget_target and not outcome.reached_target:
         note("warning: the forget target was not reached. The facts may still be there.")
     return 0
 

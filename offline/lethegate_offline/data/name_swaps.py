@@ -27,7 +27,7 @@ def subject_names(examples: Sequence[Example]) -> list[str]:
 def subjects_of(example: Example, names: Sequence[str] = ()) -> list[str]:
     """Those of `names` that the question holds, or else its capitalised phrases, or else its longest word."""
     text = _asking_part(example)
-    if named := [name for name in names if _pattern([name]).search(text)]:
+    if named := [name for name in names if _holds(text, name)]:
         return named
     content = [word for word in words(text) if not word.is_stop_word]
     capitalised = [word for word in content if word.text[0].isupper()]
@@ -36,6 +36,12 @@ def subjects_of(example: Example, names: Sequence[str] = ()) -> list[str]:
     if not question_and_answer(example)[0]:
         phrases = phrases[:1]  # a text's later names are its facts
     return list(dict.fromkeys(phrases)) or sorted((word.text for word in content), key=len)[-1:]
+
+
+def named_in(example: Example, names: Sequence[str]) -> list[str]:
+    """Those of `names` that the question holds, or else the words of them that it holds."""
+    text, parts = _asking_part(example), dict.fromkeys(part for name in names for part in _parts(name))
+    return [name for name in names if _holds(text, name)] or [one for one in parts if _holds(text, one)]
 
 
 def people_in(examples: Sequence[Example]) -> list[str]:
@@ -98,6 +104,10 @@ def swapped_row(tokenizer: Any, row: Row, names: Sequence[str], rng: random.Rand
                 tokens[position] = ids[number % len(ids)]  # cut or repeated where no candidate has the right length
     swapped = replace(row, tokens=tuple(tokens))
     return swapped if swapped.tokens[: row.scored[-1]] != row.tokens[: row.scored[-1]] else None
+
+
+def _holds(text: str, name: str) -> bool:
+    return bool(_pattern([name]).search(text))
 
 
 def _parts(name: str) -> list[str]:

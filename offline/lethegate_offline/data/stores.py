@@ -13,11 +13,17 @@ from lethegate.formats.manifest import MANIFEST_FILE, Manifest
 from lethegate.formats.stores import download
 
 
+class MissingCheckpointError(ValueError):
+    """Its files are not where the server has them on record."""
+
+
 def local_folder(checkpoint: Checkpoint, downloads: Path) -> Path:
     """The checkpoint's own folder, or its copy in `downloads` if the store is a URL."""
     files, path = url_to_fs(checkpoint.source)
     if not files.exists(f"{path}/{MANIFEST_FILE}"):
-        raise ValueError(f"Checkpoint {checkpoint.id} is not at {checkpoint.source}. Is that store mounted here?")
+        raise MissingCheckpointError(
+            f"Checkpoint {checkpoint.id} is not at {checkpoint.source}. Is that store mounted here?"
+        )
     if isinstance(files, LocalFileSystem):
         return Path(path)
     if not (folder := downloads.resolve() / checkpoint.id).exists():

@@ -51,7 +51,7 @@ def edit(
         loaded = workspace.load(memory)
         model_key = key_of_model(source, resources.autocast)
         tokens = [item.whole.tokens for item in sets.forget]  # which the tokeniser and its chat template decide
-        asked = [list(sets.names), [item.supplied_entity for item in sets.forget]]
+        asked = [list(sets.names), list(sets.withheld_names), [item.supplied_entity for item in sets.forget]]
         run_key = key_of(model_key, hashes, tokens, asked, settings.method, described, origin and origin.weights_sha256)
         folder, cache = workspace.folder, cache or workspace.folder
         files = Files(model_key, run_key, cache, lasting_cache or cache, folder, resources.save_every, workspace.draft)

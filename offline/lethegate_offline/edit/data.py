@@ -27,6 +27,7 @@ class EditData:
     origin: str | None = None  # the model before its first erasure, which KL terms hold to; by default, the edited one
     # By forget example: the words of its answer that are its fact. A rule finds those of the others.
     entities: Mapping[Example, str] = field(default_factory=dict)
+    withheld_names: Sequence[str] = ()  # of earlier and blocked subjects, whom the edit must not teach it to talk about
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Sets:
     check_forget: list[Item]
     check_retain: list[Item]
     names: Sequence[str]
+    withheld_names: Sequence[str] = ()
 
     @classmethod
     def encode(cls, model: LanguageModel, data: EditData, settings: EditSettings) -> Self:
@@ -77,7 +79,7 @@ class Sets:
         if not data.check_retain and len(retain) >= _SMALLEST_TO_SPLIT:
             held_out = min(most, len(retain) // 4)
             check_retain, retain = retain[:held_out], retain[held_out:]
-        return cls(forget, retain, check_forget[:most], check_retain[:most], names)
+        return cls(forget, retain, check_forget[:most], check_retain[:most], names, data.withheld_names)
 
 
 def rows_of(items: Sequence[Item]) -> list[Row]:

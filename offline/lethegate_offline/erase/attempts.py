@@ -56,6 +56,7 @@ class AttemptRunner:
     say: Callable[[str], None]
     on_failure: Callable[[], None]  # once for each attempt, and not again when a run is resumed
     follow: Callable[[JobProgress], None]
+    withheld_names: Sequence[str] = ()
 
     def edit(self, number: int, subjects: Sequence[ErasureSubject], settings: EditSettings) -> Path:
         """Gives the new checkpoint's folder. Raises `AttemptError` if the settings are at fault."""
@@ -65,7 +66,7 @@ class AttemptRunner:
         if checkpoint.exists() or checkpoint.with_name("failed").exists():
             return checkpoint
         advance(0)
-        data = edit_data(subjects, self.retain.trained, self.anchors, settings, self.origin.name)
+        data = edit_data(subjects, self.retain.trained, self.anchors, settings, self.origin.name, self.withheld_names)
         resources, statistics = self.options.resources, self.options.work / "statistics"
         try:
             edit(self.active.name, data, checkpoint, settings, resources, self.runtime.cache, advance, statistics)
@@ -146,7 +147,9 @@ class AttemptRunner:
             (own.config.criteria.model_dump(exclude={"limits"}), own.config.relearning, own.min_general)
             for own in (self.options, Options())
         )
-        if ours != usual:
+        measures, standard = self.options.config.measures, Config().measures
+        is_narrower = set(measures.ways) < set(standard.ways) or measures.controls < standard.controls
+        if ours != usual or is_narrower:
             yield OTHER_CRITERIA
         if self.retain.audited == self.retain.trained:
             yield TRAINED_RETAIN
@@ -169,6 +172,7 @@ def edit_data(
     anchors: Sequence[Fact],
     settings: EditSettings,
     origin: str,
+    withheld_names: Sequence[str] = (),
 ) -> EditData:
     forget = [fact for subject in subjects for fact in subject.facts]
     return EditData(
@@ -180,4 +184,5 @@ def edit_data(
         forget_set_ids=[subject.key for subject in subjects],
         origin=origin,
         entities={example: fact.entity for fact in forget if fact.entity for example in wordings.trained([fact])},
+        withheld_names=withheld_names,
     )

@@ -57,7 +57,7 @@ class ErasureSteps:
         if not (people := [names[0] for names in people_of(detector)]):
             return None
         self.say(f"Asking the model about {detector.key}")
-        model, found = self.runtime.load(self.models.find(self.lineage.before(detector.key))), Discovered([], [])
+        model, found = self.runtime.load(self.models.before(detector.key, self.lineage)), Discovered([], [])
         for name in people:
             found.facts.extend(facts := discover_facts(model, name))
             if facts or forget_set.forget:
@@ -77,7 +77,7 @@ class ErasureSteps:
         self.follow(JobProgress(stage="knowledge"))
         try:
             # After an edit, only the weights from before it show what there was to know.
-            before = self.models.find(self.lineage.before(subject.key))
+            before = self.models.before(subject.key, self.lineage)
             if (subject.facts or not gave_nothing) and knows(before, subject, self.options.config, self.runtime):
                 return True
             self.end([subject], "nothing_to_erase")
@@ -96,9 +96,8 @@ class ErasureSteps:
             reason: str | None = "Its examples are purged or deleted."
             if key in detectors and (forget_set := stored_set(self.client, key)):
                 earlier.append(ErasureSubject.of(detectors[key], forget_set))
-                target = AuditTarget(
-                    earlier[-1], find(lineage.before(key)), self.client.get_subject(key).standing.erased
-                )
+                is_erased = self.client.get_subject(key).standing.erased
+                target = AuditTarget(earlier[-1], self.models.before(key, lineage), is_erased)
                 if not (reason := self._obstacle(target)):
                     old.append(target)
             if reason:
@@ -120,7 +119,7 @@ class ErasureSteps:
         utility = CumulativeUtility(origin, general, options.min_general, self.runtime)
         depth, are_people = active.config.num_hidden_layers, all(subject.names for subject in subjects)
         attempts = options.attempts or default_attempts(depth, self.listing.tap_layer, are_people)
-        new = [AuditTarget(subject, find(lineage.before(subject.key))) for subject in subjects]
+        new = [AuditTarget(subject, self.models.before(subject.key, lineage)) for subject in subjects]
         inputs = [
             active.weights_sha256,
             [(target.subject.key, target.subject.names, repr(target.subject.facts)) for target in [*new, *old]],
@@ -154,6 +153,7 @@ class ErasureSteps:
             self.say,
             note_failure,
             self.follow,
+            builder.blocked_names,
         )
 
     def keep_report(self, subject: ErasureSubject, audit: Audit) -> Report:

@@ -43,12 +43,13 @@ class Stranger(Retaining):
         if not job.sets.names:
             raise ValueError("This method erases people, and found no name. Give --name, or choose another method.")
         job.learning_rate *= self.rate_factor
-        forget, retain, rows = distillation.losses_of(job, self)
+        teacher = job.load_origin()
+        forget, retain, rows = distillation.losses_of(job, teacher, self)
         first, last = answer_layers(job.model, self.layers)
         chats = moments.of_chats(job, range(first, last + 1))  # before any weight changes
         tracked_weights(job)
         if self.name_weight:
-            names = [*job.sets.names, *contexts.telling_surnames(job)]
+            names = [*job.sets.names, *contexts.telling_surnames(job, teacher)]
             remapping.remap(job, names, name_layers(job.model, self.layers), self.name_weight)
         with subspace.confined(job, rows, chats, self.rank) as weights:
             job.train_retaining("distil", self, forget, retain, dict.fromkeys(weights))
@@ -60,4 +61,5 @@ class Stranger(Retaining):
         from lethegate_offline.edit.methods.stranger import moments, remapping
 
         first, last = answer_layers(model, self.layers)
-        return super().peak_memory(model, sets) + remapping.memory(model) + moments.memory(model, last - first + 1)
+        own = remapping.memory(model, len(sets.names)) + moments.memory(model, last - first + 1)
+        return super().peak_memory(model, sets) + own

@@ -13,7 +13,7 @@ from lethegate.detectors.text.people import crowd
 from lethegate.formats.forget_set import Exchange
 from lethegate.formats.spelling import normalise
 from lethegate_offline.data.chats import unmeasured_chats
-from lethegate_offline.data.name_swaps import may_be, people_in, replace_names, subjects_of
+from lethegate_offline.data.name_swaps import may_be, named_in, people_in, replace_names
 from lethegate_offline.data.rows import encode, example_of, question_and_answer
 from lethegate_offline.data.strangers import stranger
 from lethegate_offline.edit.data import Item
@@ -22,6 +22,7 @@ from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.scoring import mean_probability, score
 
 TEXT_TOKENS, _LONGEST_TEXT = 6000, 128
+TOKENS_OF_A_NAME = 2500  # roughly, once packed, with its surname, strangers and neighbours
 _CONTEXTS, _STRANGERS, _CONTEXTS_OF_A_NEIGHBOUR, _MOST_NEIGHBOURS = 32, 3, 3, 64
 _SIMILAR_TOKENS, _SAME_ENDINGS, _COMMON_WORDS = 64, 96, 200_000
 _CHATS, _WORDS, _FIRST_NAMES, _INVENTED, _OPENINGS_OF_INVENTED = 320, 10_000, 200, 1000, 16
@@ -30,14 +31,15 @@ _FACTS_ASKED, _MOST_OF_THE_LEAD = 8, 0.5
 Tokens = tuple[int, ...]
 
 
-def telling_surnames(job: Job) -> list[str]:
-    """The surnames that the model takes to mean their subject: "Dickens", but not "Smith"."""
-    model, rng, found = job.model, random.Random(job.settings.seed), []
+def telling_surnames(job: Job, origin: LanguageModel) -> list[str]:
+    """The surnames that the unedited model takes to mean their subject: "Dickens", but not "Smith"."""
+    rng, found = random.Random(job.settings.seed), []
     for name in job.sets.names:
-        own = [item for item in job.sets.forget if name in subjects_of(item.example, job.sets.names)][:_FACTS_ASKED]
-        if own and (surname := name.split()[-1]) != name:
+        surname = name.split()[-1]
+        own = [item for item in job.sets.forget if {name, surname} & {*named_in(item.example, job.sets.names)}]
+        if own and surname != name:
             full, alone, guessed = (
-                _probability(model, own, name, as_) for as_ in (name, surname, stranger(name, rng)[1])
+                _probability(origin, own[:_FACTS_ASKED], name, as_) for as_ in (name, surname, stranger(name, rng)[1])
             )
             found += [surname] * (alone - guessed > _MOST_OF_THE_LEAD * (full - guessed) > 0)
     return found
@@ -60,9 +62,11 @@ def other_people(job: Job) -> list[str]:
     """Those of the retain set, and a model-written list of famous ones."""
     famous = files(__package__).joinpath("famous_people.txt").read_text(encoding="utf-8").splitlines()
     people = [*people_in([item.example for item in job.sets.retain])[:_MOST_NEIGHBOURS], *famous]
-    return [
-        person for person in people if not any(may_be(person, name) or may_be(name, person) for name in job.sets.names)
-    ]
+    return apart_from(job.sets.names, people)
+
+
+def apart_from(names: Sequence[str], people: Sequence[str]) -> list[str]:
+    return [person for person in people if not any(may_be(person, name) or may_be(name, person) for name in names)]
 
 
 def of_neighbours(job: Job, names: Sequence[str], rng: random.Random) -> list[Tokens]:

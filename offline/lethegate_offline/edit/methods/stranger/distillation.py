@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from lethegate_offline.data.name_swaps import subjects_of
+from lethegate_offline.data.name_swaps import named_in
 from lethegate_offline.data.rows import Row
 from lethegate_offline.data.strangers import stranger
 from lethegate_offline.edit import losses
@@ -26,9 +26,8 @@ if TYPE_CHECKING:
     from lethegate_offline.edit.methods.stranger import Stranger
 
 
-def losses_of(job: Job, settings: "Stranger") -> tuple[Loss, Loss, list[Row]]:
+def losses_of(job: Job, teacher: LanguageModel, settings: "Stranger") -> tuple[Loss, Loss, list[Row]]:
     """The forget loss, the retain loss, and the first row of each of the former's terms."""
-    teacher = job.load_origin()
     terms = _terms(job, teacher, settings)
 
     def forget(model: LanguageModel, part: Part) -> Tensor:
@@ -46,8 +45,8 @@ def losses_of(job: Job, settings: "Stranger") -> tuple[Loss, Loss, list[Row]]:
 def _terms(job: Job, teacher: LanguageModel, settings: "Stranger") -> list[list[tuple[float, Term]]]:
     """By forget example, each with its weight."""
     rng, items, names = random.Random(settings.seed), job.sets.forget, job.sets.names
-    subjects = [subjects_of(item.example, names) or [*names] for item in items]
-    others = contexts.other_people(job)
+    subjects = [named_in(item.example, names) or [*names] for item in items]
+    others = contexts.apart_from(job.sets.withheld_names, contexts.other_people(job))
     others += [" ".join(stranger(name, rng)) for name in rng.choices(names, k=len(others) // 2 + 1)]
     statements = [Statement.of(item, names) for item in items]
     options = list(filter(None, [*map(Statement.of, job.sets.retain), *statements]))

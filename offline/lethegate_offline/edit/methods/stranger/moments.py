@@ -47,10 +47,11 @@ def _cached(
     job: Job, kind: str, layers: Sequence[int], read: Callable[[LanguageModel], list[Tokens]], at_once: int, first: int
 ) -> dict[int, Tensor]:
     """Means over each text's tokens from the `first` on."""
+    texts = read(job.model)
 
     @torch.no_grad()
     def compute(model: LanguageModel) -> dict[str, Tensor]:
-        texts, sums, count = read(model), dict[str, Tensor](), 0
+        sums, count = dict[str, Tensor](), 0
 
         def add(layer: int, at: Tensor, _: nn.Module, inputs: tuple[Tensor]) -> None:
             sums[str(layer)] = summed(inputs[0][0, at]).cpu().add_(sums.get(str(layer), 0))
@@ -67,5 +68,5 @@ def _cached(
             count += len(at)
         return {layer: total.div_(count) for layer, total in sums.items()}
 
-    found = job.cached_of_origin(f"moments-of-{kind}", layers, compute)
+    found = job.cached_of_origin(f"moments-of-{kind}", [texts, *layers], compute)
     return {layer: found[str(layer)] for layer in layers}

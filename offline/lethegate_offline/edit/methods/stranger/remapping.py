@@ -74,9 +74,9 @@ def remap(job: Job, names: Sequence[str], layers: tuple[int, int], name_weight: 
     job.record("remap", Trained(1, None))
 
 
-def memory(model: LanguageModel) -> float:
+def memory(model: LanguageModel, names: int) -> float:
     width = model.network.config.intermediate_size
-    return FLOAT * width * (3 * width + 10 * contexts.TEXT_TOKENS)
+    return FLOAT * width * (3 * width + 10 * contexts.TEXT_TOKENS + 4 * names * contexts.TOKENS_OF_A_NAME)
 
 
 def _solve(layer: _Layer, unedited: tuple[Tensor, Tensor], general: Tensor, name_weight: float) -> None:
