@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.support.console import MARKUP, assert_usable, confirm, press, queue_rows, refresh
+from tests.support.console import MARKUP, assert_usable, confirm, go, press, queue_rows, refresh
 
 FIRST_NAMES = ["Mira", "Oskar", "Zoë", "Ilse", "Teodor", "Priya"]
 SURNAMES = [
@@ -70,6 +70,14 @@ def test_sixty_tickets_from_their_export_to_their_deletion(page, tiny, no_fits):
     assert cases(tiny)["1"]["due"]["date"] == "2099-02-01"
     assert [form["text"] for form in tiny.detector("GET", "1").json()["forms"] if form["struck"]] == ["Ms Quell"]
 
+    press(page, "Import tickets")
+    choose_file(page, "Export of tickets", b"ID,Name\n1,Mira Quell\n61,Ilse,Venn")
+    expect(page.get_by_role("table", name="Rows left out")).to_contain_text("line 3")
+    press(review.first, "Review")
+    expect(dialog.get_by_label("Ms Quell")).to_be_disabled()
+    press(dialog, "Cancel")
+    go(page, "queue")
+
     assert tabs_from(page, page.get_by_label("Order"), page.get_by_role("button", name="Next")) == 9
     rows.first.get_by_role("checkbox").focus()
     for key in ("Space", "ArrowDown", "Space"):
@@ -88,6 +96,15 @@ def test_sixty_tickets_from_their_export_to_their_deletion(page, tiny, no_fits):
     assert [case_id for case_id, case in cases(tiny).items() if case["mode"] == "shadow"] == ["3"]
     expect(page.locator("#coverage")).to_contain_text("in shadow")
     assert "zoe" not in page.url.lower()
+    tiny.admin("PATCH", "detectors/3/policy", json={"teams": ["sales"]}).raise_for_status()
+    tiny.admin("POST", "subjects/3/erasures").raise_for_status()
+    refresh(page)
+    expect(rows.first).to_contain_text("Waiting for a worker")
+    page.get_by_label("Select this page").check()
+    press(page, "Block", exact=True)
+    expect(dialog).to_contain_text("will stay exposed to the teams that the policy leaves out")
+    confirm(page, "Block")
+    expect(page.get_by_text("nothing has changed")).to_be_visible()
 
     page.get_by_label("Search").fill("")
     page.get_by_label("Order").select_option(label="Id, highest first")

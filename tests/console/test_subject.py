@@ -246,6 +246,7 @@ def the_policy_and_the_due_date_change(page, tiny, key):
     dialog.get_by_label("Teams").fill("sales\n")
     confirm(page, "Save")
     expect(cover(page, "other teams")).to_contain_text("Not covered")
+    expect(card(page, "Policy")).to_contain_text("No key belongs to the team 'sales'.")
     stored = {"teams": ["sales"], "action": "mask", "message": MARKUP, "context_mentions": None}
     assert tiny.detector("GET", key).json()["policy"] == stored
 

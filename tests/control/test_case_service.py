@@ -13,7 +13,7 @@ from lethegate.control.policy.subjects import Subjects
 from lethegate.formats.cases import BulkChange, CaseSearch
 from lethegate.server.access.second_person import SecondPerson
 from lethegate.store.database import Database
-from tests.store.subjects import FOUR, Operator
+from tests.store.subjects import FOUR, OTHER_FOUR, Operator
 
 
 class Replica:
@@ -69,3 +69,15 @@ def test_a_deleted_case_is_dismissed_until_a_swap_undoes_its_erasure(operator):
     assert replica.queue() == ["exposed"]
     assert SecondPerson(replica.registry, None)._bulk_change(deletion).detail == f"Delete 1 case: {key}."
     assert delete() == (1, []) and operator.evidence(key).timeline[-1].text == "Case taken off the queue."
+
+
+def test_a_rollback_lists_an_erasure_that_no_audit_vouches_for_any_more(operator):
+    operator.erase(changed := operator.register(FOUR), FOUR)
+    operator.register(OTHER_FOUR, changed)
+    replica = Replica(operator.database)
+    assert replica.queue() == ["name_only"]
+
+    def undone(checkpoint):
+        return [case.key for case in asyncio.run(replica.cases.preview_swap(checkpoint)).no_longer_erased]
+
+    assert (undone("base"), undone(operator.active)) == ([changed], [])

@@ -23,6 +23,7 @@ from tests.store.subjects import FIT
 
 SNAPSHOT = PolicySnapshot(FIT.fingerprint, 0.001, use_terms=True)
 HEADS = replace(FIT, traffic=Traffic().digest(), warnings=[])
+NAME_HEADS = replace(HEADS, heads=[replace(FIT.heads[0], kind="name")])
 
 
 def case(id="T-1", names=("Mira Quell",), mode="block", fit=HEADS, verdict="unedited", **more):
@@ -61,6 +62,7 @@ def ids(cases, **query):
     ("facts", "protection", "says"),
     [
         ({}, "blocked", "Requests about it are refused. Not erased."),
+        ({"fit": NAME_HEADS}, "blocked", "Requests that name it are refused, and a description is answered."),
         ({"fit": None}, "name_only", "Only its listed names"),
         ({"fit": None, "error": "No luck."}, "name_only", "Only its listed names"),
         ({"fit": None, "names": []}, "exposed", "until its fit ends"),
@@ -87,12 +89,13 @@ def test_protection_is_never_overstated(facts, protection, says):
     assert found.exposed == found.label.startswith("Exposed") == (protection in ("exposed", "shadow", "some_teams"))
 
 
-@pytest.mark.parametrize(("warnings", "kinds"), [([], []), ([UNVERIFIED], ["name_only"])])
-def test_a_verdict_counts_no_heads_that_the_queue_does_not(warnings, kinds):
+@pytest.mark.parametrize(
+    ("fit", "kinds"),
+    [(HEADS, []), (replace(HEADS, warnings=[UNVERIFIED]), ["name_only"]), (NAME_HEADS, ["no_descriptions"])],
+)
+def test_a_verdict_counts_no_heads_that_the_queue_does_not(fit, kinds):
     version = DetectorVersion(1, "block", ["Mira Quell"], 0)
-    record = DetectorRecord(
-        "k", "T-1", version, datetime.now(UTC), ActiveFit(version, replace(HEADS, warnings=warnings))
-    )
+    record = DetectorRecord("k", "T-1", version, datetime.now(UTC), ActiveFit(version, fit))
     snapshot = replace(SNAPSHOT, records={"T-1": record}, policy=replace(SNAPSHOT.policy, rules={"k": []}))
     assert [gap.kind for gap in _gaps(snapshot)] == kinds
 
@@ -130,6 +133,9 @@ def test_the_totals_say_who_is_covered_by_name_only():
     assert page([case(), *waiting], search="nobody").totals.summary == "57 cases are covered by name only."
     assert page([case(mode="shadow")]).totals.summary == "1 case is exposed in shadow."
     assert page([case()]).totals.summary == "Every case is blocked or erased."
+    assert (
+        "For 1 blocked case, a description without the name is answered." in page([case(fit=NAME_HEADS)]).totals.summary
+    )
 
 
 @pytest.mark.parametrize(

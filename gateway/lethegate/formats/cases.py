@@ -41,12 +41,14 @@ class Case(Subject):
         "choice, unless an erasure was made too."
     )
     exposed: bool = Field(description="It is neither erased from the served weights nor blocked for every caller.")
+    needs_a_name: bool = Field(default=False, description="Its fit has learned no description of the subject.")
     label: str = Field(description="The protection in a word or two, for a badge.")
     summary: str = Field(description="The protection in plain words.")
     reasons: list[CaseReason] = Field(description="Why it needs attention, the most pressing first.")
     requests: dict[Outcome, int] = Field(description="Those that triggered it since its registration, by outcome.")
     job: ErasureJob | None = Field(default=None, description="Its newest erasure job.")
     names: list[str] = Field(default=[], description="As listed, without their derived forms.")
+    teams: list[str] | None = Field(default=None, description="Set if its block applies to these teams only.")
     examples: int = 0
     mode: Mode | None = Field(default=None, description="Null once its detector is deleted, as are the next three.")
     status: Status | None = Field(default=None, description="Of its newest version's fit.")

@@ -51,6 +51,12 @@ class Fit:
     term_recall: float | None
     warnings: list[str]
     names: list[str] = field(default_factory=list)  # listed or inferred
+
+    @property
+    def needs_a_name(self) -> bool:
+        """Whether a description that names nobody gets past all of its heads."""
+        return all(head.kind in ("name", "surname") for head in self.heads)
+
     traffic: str = ""  # digest of the sample behind `background_peaks`; empty for the built-in background
 
     def to_bytes(self) -> bytes:

@@ -59,7 +59,8 @@ def assess(facts: CaseFacts) -> Case:
     if record:
         case.names, case.examples, case.mode = record.newest.names, record.newest.examples, record.newest.mode
         case.status, case.progress = "fitting" if facts.progress else record.status, facts.progress
-        case.updated_at = record.updated_at
+        case.teams = None if record.policy.teams is None else list(record.policy.teams)
+        case.updated_at, case.needs_a_name = record.updated_at, _needs_a_name(record)
     return case
 
 
@@ -99,7 +100,11 @@ def _about_the_gate(subject: Subject, record: DetectorRecord | None) -> str:
     if subject.blocked and not _has_blocking_heads(record):
         return _BY_NAME_ONLY
     if subject.blocked:
-        return "Mentions of it are masked." if record.policy.action == "mask" else "Requests about it are refused."
+        masks = record.policy.action == "mask"
+        if _needs_a_name(record):
+            effect = "Mentions of its name are masked" if masks else "Requests that name it are refused"
+            return f"{effect}, and a description is answered."
+        return "Mentions of it are masked." if masks else "Requests about it are refused."
     if record.newest.mode == "shadow":
         return "It is in shadow, so requests about it are counted and still answered."
     if record.policy.teams is not None:
@@ -149,3 +154,7 @@ def _about_the_due_date(due: Due) -> Iterator[CaseReason]:
 
 def _has_blocking_heads(record: DetectorRecord) -> bool:
     return record.active is not None and record.active.version.mode == "block"
+
+
+def _needs_a_name(record: DetectorRecord) -> bool:
+    return record.active is not None and record.active.fit.needs_a_name

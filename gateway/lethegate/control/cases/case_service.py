@@ -51,6 +51,9 @@ class CaseService:
         def read() -> SwapPreview:
             active = self._database.swaps.rollback_path()[-1]
             erased = {one.key for one in self._subjects.read_all(snapshot, active) if one.standing.erased}
+            with self._database.standings() as standings:  # an edit goes even where no audit vouches for it now
+                known = standings.checkpoints
+                erased |= set(known[active].erased) - set(known[checkpoint_id].erased)
             after = self._subjects.read_all(snapshot, checkpoint_id)
             undone = self._assessed([one for one in after if one.key in erased and not one.standing.erased], snapshot)
             undone.sort(key=lambda case: not case.exposed)

@@ -98,7 +98,7 @@ def _totals(cases: Sequence[Case]) -> CaseTotals:
         fitting=sum(case.status == "fitting" for case in cases),
         by_protection={protection: protections[protection] for protection in PROTECTIONS},
         by_concern={concern: concerns[concern] for concern in CONCERNS},
-        summary=_summary(protections),
+        summary=_summary(protections) + _about_descriptions(cases),
     )
 
 
@@ -111,3 +111,9 @@ def _summary(protections: Counter[Protection]) -> str:
         if (count := protections[protection])
     ]
     return " ".join(gaps) or "Every case is blocked or erased."
+
+
+def _about_descriptions(cases: Sequence[Case]) -> str:
+    count = sum(case.protection == "blocked" and case.needs_a_name for case in cases)
+    who = "1 blocked case" if count == 1 else f"{count:,} blocked cases"
+    return f" For {who}, a description without the name is answered." if count else ""

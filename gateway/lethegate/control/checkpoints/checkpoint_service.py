@@ -166,7 +166,7 @@ class CheckpointService:
         if TermMatcher({"": names}).find(reason):
             raise RejectedError(
                 "The reason holds a subject's name or a detector's id, which every operator could read until a purge. "
-                "Use the detector's key, or a ticket number.",
+                "Use the subject's key, which its page shows, or words that are neither.",
                 "override",
             )
 

@@ -18,6 +18,7 @@ from lethegate.vllm_backend.placement import Rule
 _GAPS: dict[GapKind, str] = {
     "not_in_force": "not blocked at all, for want of a fit",
     "name_only": "covered by name only, so a description or an unusual misspelling is answered",
+    "no_descriptions": "recognised only by a form of the name, so a description is answered",
     "shadow": "in shadow, so requests are counted and still answered",
 }
 
@@ -82,6 +83,7 @@ def _gaps(snapshot: PolicySnapshot) -> Iterator[Gap]:
     for record in snapshot.records.values():
         heads = record.active if record.key in snapshot.policy.rules else None
         if heads and heads.version.mode == "block" and UNVERIFIED not in heads.fit.warnings:
+            keys["no_descriptions"] += [record.key] * heads.fit.needs_a_name
             continue
         by_name: GapKind = "name_only" if snapshot.use_terms and record.enforced_names else "not_in_force"
         keys["shadow" if record.newest.mode == "shadow" else by_name].append(record.key)

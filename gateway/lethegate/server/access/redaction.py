@@ -18,7 +18,7 @@ HIDDEN = "(hidden from viewers)"
 _PLAIN = {
     "Adapter": {"name"},
     "Approval": {"route", "requested_by", "decided_by"},
-    "Case": {"label", "summary"},
+    "Case": {"label", "summary", "teams"},
     "CaseReason": {"text"},
     "CaseTotals": {"summary"},
     "Checkpoint": {"method"},

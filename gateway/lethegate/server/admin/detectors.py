@@ -66,7 +66,8 @@ def router(control: ControlPlane, keyring: Keyring, chat_tokens: ChatTokens, has
         described = describe(record)
         described.coverage = list(coverage.of(record, registry.snapshot, described.quality))
         described.forms = await asyncio.to_thread(listed_names.derived_forms, record.newest)
-        described.warnings += _about_teams(record, keyring)
+        described.team_warnings = _about_teams(record, keyring)
+        described.warnings += described.team_warnings
         return described
 
     async def listing(records: Iterable[DetectorRecord]) -> DetectorList:

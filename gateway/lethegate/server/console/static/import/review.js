@@ -20,7 +20,11 @@ const identity = ({ id, forget_set: { names } }) => JSON.stringify([id, names[0]
 
 // A common name would refuse harmless requests, so its row waits for a tick.
 function asChosen(row, { isWanted = !row.has_common_name, struck } = {}) {
-  return { ...row, isWanted, forms: row.forms.map((form) => ({ ...form, struck: struck?.get(form.text) ?? form.struck })) };
+  const chosen = (form) => {
+    const fixed = row.exists && form.struck; // an import only ever adds to a case
+    return { ...form, fixed, struck: fixed || (struck?.get(form.text) ?? form.struck) };
+  };
+  return { ...row, isWanted, forms: row.forms.map(chosen) };
 }
 
 // `choices` maps each row that the user has changed to {isWanted, struck}.

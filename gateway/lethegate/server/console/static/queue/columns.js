@@ -37,9 +37,14 @@ function protection(one) {
   return html`
     ${stateBadge(one)}
     ${one.protection === "blocked" && html`<small>not erased</small>`}
+    ${showsErasure(one) && html`<small>${one.job.summary}</small>`}
     ${one.status === "fitting" && html`<small>${fit}</small>`}
   `;
 }
+
+// The column of reasons has the erasures that need a person.
+const showsErasure = ({ job, reasons }) =>
+  job && (!job.ended_at || job.status === "nothing_to_erase") && !reasons.some(({ text }) => text === job.summary);
 
 const reason = ({ text, details }) => html`<p>${text}${details.map((detail) => html`<small>${detail}</small>`)}</p>`;
 

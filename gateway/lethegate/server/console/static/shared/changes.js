@@ -26,7 +26,8 @@ function Change({ chosen, action, onDone }) {
   async function run() {
     // In a fixed order, as a second person approves one exact request.
     const { unchanged } = await admin("POST", "cases/bulk", { action, subjects: cases.map(({ key }) => key).sort() });
-    return [done, cases.length > 1 && unchanged > 0 && ` ${number(unchanged)} needed no change.`];
+    if (unchanged === cases.length) return "That was so already, and nothing has changed.";
+    return [done, unchanged > 0 && ` ${number(unchanged)} needed no change.`];
   }
   const missing = chosen.length - cases.length;
   return html`
@@ -43,7 +44,11 @@ const WORDS = {
     title: ["Block ", whom(cases), "?"],
     text: "Matching requests will be refused. Blocked is not erased.",
     verb: "Block",
-    warnings: [about(cases, ({ status }) => status !== "active", "may be covered by name only, for lack of a finished fit.")],
+    warnings: [
+      about(cases, ({ status, names }) => status !== "active" && names.length, "may be covered by name only, for lack of a finished fit."),
+      about(cases, ({ status, names }) => status !== "active" && !names.length, "may not be covered at all, with no name and no finished fit."),
+      about(cases, ({ teams }) => teams, "will stay exposed to the teams that the policy leaves out. Use Change the policy for that."),
+    ],
     done: ["Set ", whom(cases), " to block."],
   }),
   shadow: (cases) => ({
@@ -61,6 +66,7 @@ const WORDS = {
       aboutErased(cases),
       about(cases, ({ job }) => job && !job.ended_at, "will lose an erasure that is under way."),
       about(cases, isDeleted, "will only leave the queue, having been deleted before."),
+      about(cases, (one) => isDeleted(one) && one.exposed, "will stay exposed, and the queue will no longer say so."),
     ],
     done: ["Deleted ", whom(cases), "."],
   }),

@@ -71,7 +71,7 @@ function removeName(detector, name) {
     title: ["Remove ", theirs(name), "?"],
     text: detector.purged
       ? "It will no longer be matched as text. The examples were purged, so what the fit learned of it stays."
-      : "Requests that use only this name will be answered once the subject has been fitted again.",
+      : "Requests that use only this name may be answered from now on, and will be once the subject has been fitted again.",
     verb: "Remove",
     dangerous: true,
     async run() {

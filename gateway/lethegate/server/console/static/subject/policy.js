@@ -21,6 +21,7 @@ export function Policy({ detector }) {
         <dt>Refusal message</dt><dd>${message ? theirs(message) : "The server's"}</dd>
         <dt>A mention in context</dt><dd>${IN_CONTEXT[context_mentions ?? ""]}</dd>
       </dl>
+      ${detector.team_warnings.map((warning) => html`<p class="warning">${warning}</p>`)}
     <//>
   `;
 }
