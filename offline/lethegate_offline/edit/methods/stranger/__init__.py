@@ -58,8 +58,6 @@ class Stranger(Retaining):
         return model.weight_names(self.layers or (0, len(model.layers) - 1), _MATRIX)
 
     def peak_memory(self, model: "LanguageModel", sets: "Sets") -> float:
-        from lethegate_offline.edit.methods.stranger import moments, remapping
+        from lethegate_offline.edit.methods.stranger.memory import peak_memory
 
-        first, last = answer_layers(model, self.layers)
-        own = remapping.memory(model, len(sets.names)) + moments.memory(model, last - first + 1)
-        return super().peak_memory(model, sets) + own
+        return peak_memory(model, sets, self)

@@ -22,7 +22,6 @@ from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.scoring import mean_probability, score
 
 TEXT_TOKENS, _LONGEST_TEXT = 6000, 128
-TOKENS_OF_A_NAME = 2500  # roughly, once packed, with its surname, strangers and neighbours
 _CONTEXTS, _STRANGERS, _CONTEXTS_OF_A_NEIGHBOUR, _MOST_NEIGHBOURS = 32, 3, 3, 64
 _SIMILAR_TOKENS, _SAME_ENDINGS, _COMMON_WORDS = 64, 96, 200_000
 _CHATS, _WORDS, _FIRST_NAMES, _INVENTED, _OPENINGS_OF_INVENTED = 320, 10_000, 200, 1000, 16

@@ -18,8 +18,6 @@ from lethegate_offline.edit.methods.stranger.contexts import Tokens
 from lethegate_offline.models.hooks import stopping_after
 from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.packing import pack
-from lethegate_offline.training.memory import FLOAT
-from lethegate_offline.training.processes import processes
 
 _TEXTS_AT_ONCE, _NAMES_AT_ONCE = 32, 1024
 
@@ -36,11 +34,6 @@ def of_names(job: Job, layers: Sequence[int]) -> dict[int, Tensor]:
 def summed(keys: Tensor) -> Tensor:
     """[tokens, width] -> [width, width]"""
     return (keys.T @ keys).float()
-
-
-def memory(model: LanguageModel, layers: int) -> float:
-    """Beside the model. A GPU holds none of them for long."""
-    return FLOAT * layers * model.network.config.intermediate_size**2 * (processes().device.type == "cpu")
 
 
 def _cached(

@@ -22,7 +22,6 @@ from lethegate_offline.models.hooks import inputs_of, stopping_after
 from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.packing import pack
 from lethegate_offline.training.loop import Trained
-from lethegate_offline.training.memory import FLOAT
 
 _NEIGHBOUR_WEIGHT, _RIDGE = 60, 1.0
 # All the tokens of each kind together count as this many names.
@@ -72,11 +71,6 @@ def remap(job: Job, names: Sequence[str], layers: tuple[int, int], name_weight: 
     groups = own, strangers, contexts.of_neighbours(job, names, rng), contexts.retained(job)
     _at_each_layer(model, layers, groups, lambda layer: _solve(layer, unedited.pop(0), next(general), name_weight))
     job.record("remap", Trained(1, None))
-
-
-def memory(model: LanguageModel, names: int) -> float:
-    width = model.network.config.intermediate_size
-    return FLOAT * width * (3 * width + 10 * contexts.TEXT_TOKENS + 4 * names * contexts.TOKENS_OF_A_NAME)
 
 
 def _solve(layer: _Layer, unedited: tuple[Tensor, Tensor], general: Tensor, name_weight: float) -> None:
