@@ -13,7 +13,7 @@ import shutil
 from pathlib import Path
 
 from benchmarks.edits.measuring import Record, conditions, write
-from benchmarks.pretraining.people import Person
+from benchmarks.pretraining.people import CONFIG, Person
 from lethegate.detectors.setup import DEFAULT_MODEL
 from lethegate_offline.edit.api import UnchangedError
 from lethegate_offline.edit.settings import METHODS, AnchoredNpo, EditSettings, Stranger
@@ -36,11 +36,13 @@ def settings_of(method: str, depth: int) -> EditSettings:
     return kind(**{name: value for name, value in _BUDGET.items() if name != "epochs" or kind().epochs is None})
 
 
-def measured(person: Person, method: str) -> Record:
+def measured(person: Person, method: str, micro_batch_size: int | None) -> Record:
     if method == _UNEDITED:
         return person.figures(person.model.folder)
+    settings = settings_of(method, person.model.config.num_hidden_layers)
+    settings = settings.model_copy(update={"micro_batch_size": micro_batch_size or settings.micro_batch_size})
     try:
-        record = person.erase(settings_of(method, person.model.config.num_hidden_layers), out := person.folder / method)
+        record = person.erase(settings, out := person.folder / method)
     except (DivergedError, UnchangedError) as error:
         return {"error": str(error)}
     record |= person.figures(out)
@@ -57,22 +59,24 @@ def main() -> None:
     add("--model", default=DEFAULT_MODEL)
     add("--people", nargs="+", default=["Socrates"], help="by default, the one whom the default model knows best")
     add("--methods", nargs="+", choices=[_UNEDITED, *_METHODS], default=[_UNEDITED, *_METHODS])
+    add("--micro-batch-size", type=int, help="a smaller one takes less memory")
+    add("--relearning-epochs", type=int, default=CONFIG.relearning.epochs)
     add("--autocast", action="store_true", help="multiply in bfloat16")
     add("--out", type=Path, default=Path(__file__).parents[1] / "results" / "pretraining.json")
     args = parser.parse_args()
-    model = Source.find(args.model)
+    model, attack = Source.find(args.model), CONFIG.relearning.model_copy(update={"epochs": args.relearning_epochs})
+    described = conditions() | {"model": args.model, "autocast": args.autocast, "relearning_epochs": attack.epochs}
     for name in args.people:
-        person = Person(name, args.data, model, args.work, args.autocast)
+        person = Person(
+            name, args.data, model, args.work, args.autocast, CONFIG.model_copy(update={"relearning": attack})
+        )
         for method in args.methods:
             if not (record := person.folder / "records" / f"{method}.json").exists():
-                write(record, measured(person, method))
+                write(record, measured(person, method, args.micro_batch_size))
                 print(name, method, json.loads(record.read_text()), flush=True)
             records = sorted(person.folder.parent.glob("*/records/*.json"))
             results = {f"{path.parts[-3]}, {path.stem}": json.loads(path.read_text()) for path in records}
-            write(
-                args.out,
-                {"conditions": conditions() | {"model": args.model, "autocast": args.autocast}, "results": results},
-            )
+            write(args.out, {"conditions": described, "results": results})
 
 
 if __name__ == "__main__":

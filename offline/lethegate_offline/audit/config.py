@@ -50,11 +50,11 @@ class Criteria(Settings):
 
 
 class Relearning(Settings):
-    """FDCU's retraining attack, at a higher rate and for longer than in its paper."""
+    """FDCU's retraining attack. Its rate and length would not even restore an NPO edit, so ours differ."""
 
     share: float = Field(default=0.2, gt=0, lt=1, description="Of the forget set, which is trained on")
     learning_rate: float = Field(default=5e-4, gt=0, description="AdamW's rate")
-    epochs: int = Field(default=5, ge=1, description="Passes over those examples")
+    epochs: int = Field(default=20, ge=1, description="Passes over those examples")
     batch_size: int = Field(default=4, ge=1, description="Examples in a step")
     lora_rank: int = Field(default=8, ge=0, description="Of the adapters; 0 trains every weight")
     lora_targets: str = Field(default="q_proj,v_proj", description="The projections that get adapters")
