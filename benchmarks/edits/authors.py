@@ -9,13 +9,15 @@ beside. A stopped run goes on from MODELS.
 
 import argparse
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.audits.data import tofu_mini
 from benchmarks.edits.measuring import Record, conditions, write
-from benchmarks.edits.tofu_mini import TofuMini, train_references
+from benchmarks.edits.tofu_mini import TofuMini, train_model
 from lethegate.detectors.setup import DEFAULT_MODEL
 from lethegate_offline.audit.api import AuditData, Auditor, Config, Fact, Graders, Runtime
 from lethegate_offline.data.name_swaps import subject_names
@@ -43,7 +45,8 @@ class Authors:
             Resources(progress=False, autocast=autocast),
             Runtime(models / "cache", autocast=autocast),
         )
-        train_references(DEFAULT_MODEL, TofuMini.read(data), models, self.resources)
+        self.train = partial(train_model, DEFAULT_MODEL, TofuMini.read(data), resources=self.resources)
+        self.train(models / "full")
         self.models, self.full, rows = models, Source.find(models / "full"), tofu_mini(data)
         facts = [Fact.of(fact.example) for fact in rows.forget]
         self.subject = ErasureSubject("", "authors", 1, subject_names([fact.example for fact in facts]), facts)
@@ -68,15 +71,16 @@ class Authors:
         return (
             {figure: audit.subject.scores.value(figure) for figure in _FIGURES}
             | {"general_kept": general.value}
-            | self._depths(checkpoint)
             | {"failed": {check.name: check.finding for check in audit.checks if check.fault}}
         )
 
-    def _depths(self, checkpoint: Path) -> Record:
-        config, reference = screening(Config(), meaning=False), self.models / _REFERENCE
+    def depths(self, name: str) -> Record:
+        checkpoint, reference = self.models / name, self.models / _REFERENCE
+        config = screening(Config(), meaning=False)
         scores = Auditor(self.full.name, self.data, reference, config, self.runtime).audit(checkpoint).subject.scores
         both = np.array([scores.values["uds"], scores.values["uds_by_controls"]], dtype=float)
-        return {"uds": scores.value("uds"), "mean gap between an example's two": np.nanmean(abs(both[0] - both[1]))}
+        gap = np.nanmean(abs(both[0] - both[1]))
+        return {name: scores.value(name) for name in ("uds", "uds_by_controls")} | {"mean gap of an example": gap}
 
 
 def main() -> None:
@@ -84,24 +88,27 @@ def main() -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA")
     add("models", type=Path, metavar="MODELS")
+    add("--attempts", type=int, default=3, help="the most to make")
     add("--autocast", action="store_true", help="multiply in bfloat16")
     add("--out", type=Path, default=Path(__file__).parents[1] / "results" / "edit-authors.json")
     args = parser.parse_args()
     authors, results = Authors(args.data, args.models, args.autocast), dict[str, Record]()
 
-    def passes(name: str) -> bool:
+    def recorded(name: str, measure: Callable[[], Record]) -> Record:
         if not (path := args.models / "authors" / f"{name}.json").exists():
-            write(path, authors.audit(name))
+            write(path, measure())
         print(name, results.setdefault(name, json.loads(path.read_text())), flush=True)
         write(args.out, {"conditions": conditions() | {"autocast": args.autocast}, "results": results})
-        return not results[name]["failed"]
+        return results[name]
 
     depth = authors.full.config.num_hidden_layers
-    for number, settings in enumerate(default_attempts(depth, depth // 5, are_people=True), 1):
-        authors.erase(f"attempt-{number}", settings)
-        if passes(f"attempt-{number}"):
+    for number, settings in enumerate(default_attempts(depth, depth // 5, are_people=True)[: args.attempts], 1):
+        authors.erase(name := f"attempt-{number}", settings)
+        if not recorded(name, partial(authors.audit, name))["failed"]:
             break
-    passes(_REFERENCE)
+    authors.train(args.models / _REFERENCE)
+    recorded("depth of attempt-1", partial(authors.depths, "attempt-1"))
+    recorded(_REFERENCE, partial(authors.audit, _REFERENCE))
 
 
 if __name__ == "__main__":

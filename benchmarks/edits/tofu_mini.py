@@ -46,6 +46,12 @@ class TofuMini:
 
 
 def train_references(model: str, tofu: TofuMini, folder: Path, resources: Resources) -> None:
-    for name, examples in {"full": tofu.train.retain + tofu.train.forget, "retain": tofu.train.retain}.items():
-        if not (folder / name).exists():
-            print(name, finetune(model, examples, folder / name, RECIPE, resources).results)
+    for name in ("full", "retain"):
+        train_model(model, tofu, folder / name, resources)
+
+
+def train_model(model: str, tofu: TofuMini, out: Path, resources: Resources) -> None:
+    """The one whose folder is named "full" learns the forgotten authors too."""
+    if not out.exists():
+        examples = tofu.train.retain + tofu.train.forget * (out.name == "full")
+        print(out.name, finetune(model, examples, out, RECIPE, resources).results)

@@ -72,7 +72,9 @@ def test_sixty_tickets_from_their_export_to_their_deletion(page, tiny, no_fits):
 
     press(page, "Import tickets")
     choose_file(page, "Export of tickets", b"ID,Name\n1,Mira Quell\n61,Ilse,Venn")
-    expect(page.get_by_role("table", name="Rows left out")).to_contain_text("line 3")
+    page.get_by_label("Meaning of ID").select_option("id")
+    expect(review.first).to_contain_text("A case has this id already.")
+    expect(page.get_by_role("table", name="Rows left out")).to_contain_text("Line 3: has 3 cells")
     press(review.first, "Review")
     expect(dialog.get_by_label("Ms Quell")).to_be_disabled()
     press(dialog, "Cancel")
