@@ -86,6 +86,14 @@ def test_uds_runs_from_the_original_to_the_reference_in_order(models, runtime):
     assert [(item.example, len(item.drops)) for item in audits[1].depth] == [(n, 3) for n in range(1, 13)]
 
 
+def test_uds_with_no_reference_orders_models_as_that_with_a_retrained_one_does(models, runtime):
+    auditor = Auditor(models.original, DATA, models.reference, QUICK, runtime)
+    audits = [auditor.audit(m) for m in (models.original, models.three_quarters, models.quarter, models.retrained)]
+    original, most, some, none = (value(audit, "uds_by_controls") for audit in audits)
+    assert original == pytest.approx(0, abs=1e-4) and original < most < some < none
+    assert most < QUICK.criteria.min_uds < none
+
+
 def suppressed(models, folder, change):
     """The original, after `change(model, tokens of the forgotten facts)`."""
     model = Source.find(models.original).load()
