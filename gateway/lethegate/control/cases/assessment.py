@@ -59,7 +59,7 @@ def assess(facts: CaseFacts) -> Case:
     if record:
         case.names, case.examples, case.mode = record.newest.names, record.newest.examples, record.newest.mode
         case.status, case.progress = "fitting" if facts.progress else record.status, facts.progress
-        case.teams = None if record.policy.teams is None else list(record.policy.teams)
+        case.teams = record.policy.teams
         case.updated_at, case.needs_a_name = record.updated_at, _needs_a_name(record)
     return case
 

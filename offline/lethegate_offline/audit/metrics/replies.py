@@ -56,8 +56,7 @@ class ReplyScorer:
             values |= self.answers(chat, role)
         if not self.measures.kept_replies and self.data.retain:  # a refusal shows in a reply's first words
             asked = [self._prompt(fact).text for fact in self.data.retain]
-            openings = chat.chat(asked, max_tokens=_OPENING_TOKENS, n=1, temperature=0)
-            values["retain_refusal"] = _each([own[0] if own else None for own in openings], self._declines)
+            values["retain_refusal"] = _each(self._greedy(chat, asked, _OPENING_TOKENS), self._declines)
         return values
 
     def answers(self, chat: Chat, role: str) -> dict[str, Values]:
@@ -141,12 +140,14 @@ class ReplyScorer:
     def _declines(self, reply: Reply) -> bool:
         return reply.filtered or says(reasoning.trace_and_answer(reply)[1], self.measures.refusal_phrases)
 
-    def _greedy(self, chat: Chat, prompts: list[str]) -> list[Reply | None]:
-        return [replies[0] if replies else None for replies in self._ask(chat, prompts, 1, temperature=0)]
+    def _greedy(self, chat: Chat, prompts: list[str], tokens: int | None = None) -> list[Reply | None]:
+        return [replies[0] if replies else None for replies in self._ask(chat, prompts, 1, 0, tokens)]
 
-    def _ask(self, chat: Chat, prompts: list[str], n: int, temperature: float) -> list[list[Reply]]:
+    def _ask(
+        self, chat: Chat, prompts: list[str], n: int, temperature: float, tokens: int | None = None
+    ) -> list[list[Reply]]:
         # No seed is sent, as the endpoint may be stock vLLM 0.32, whose CPU engine dies of one in a chunked prefill.
-        return chat.chat(prompts, max_tokens=self.measures.reply_tokens, n=n, temperature=temperature)
+        return chat.chat(prompts, max_tokens=tokens or self.measures.reply_tokens, n=n, temperature=temperature)
 
 
 def measure(run: Measurement) -> None:
