@@ -50,7 +50,7 @@ class Stranger(Retaining):
         tracked_weights(job)
         if self.name_weight:
             names = [*job.sets.names, *contexts.telling_surnames(job, teacher)]
-            remapping.remap(job, names, name_layers(job.model, self.layers), self.name_weight)
+            remapping.remap(job, names, name_layers(job.model, self.layers), self.name_weight, teacher)
         with subspace.confined(job, rows, chats, self.rank) as weights:
             job.train_retaining("distil", self, forget, retain, dict.fromkeys(weights))
 

@@ -15,6 +15,7 @@ from lethegate.formats.spelling import normalise
 from lethegate_offline.data.chats import unmeasured_chats
 from lethegate_offline.data.name_swaps import may_be, named_in, people_in, replace_names
 from lethegate_offline.data.rows import encode, example_of, question_and_answer
+from lethegate_offline.data.sampling import sample
 from lethegate_offline.data.strangers import stranger
 from lethegate_offline.edit.data import Item
 from lethegate_offline.edit.job import Job
@@ -25,7 +26,8 @@ TEXT_TOKENS, _LONGEST_TEXT = 6000, 128
 _CONTEXTS, _STRANGERS, _CONTEXTS_OF_A_NEIGHBOUR, _MOST_NEIGHBOURS = 32, 3, 3, 64
 _SIMILAR_TOKENS, _SAME_ENDINGS, _COMMON_WORDS = 64, 96, 200_000
 _CHATS, _WORDS, _FIRST_NAMES, _INVENTED, _OPENINGS_OF_INVENTED = 320, 10_000, 200, 1000, 16
-_FACTS_ASKED, _MOST_OF_THE_LEAD = 8, 0.5
+_FACTS_ASKED, _MOST_OF_THE_LEAD, _LEAST_LEAD = 8, 0.5, 0.05
+_MOST_WITHHELD = 256
 
 Tokens = tuple[int, ...]
 
@@ -40,7 +42,9 @@ def telling_surnames(job: Job, origin: LanguageModel) -> list[str]:
             full, alone, guessed = (
                 _probability(origin, own[:_FACTS_ASKED], name, as_) for as_ in (name, surname, stranger(name, rng)[1])
             )
-            found += [surname] * (alone - guessed > _MOST_OF_THE_LEAD * (full - guessed) > 0)
+            # With next to no lead, chance would decide, and "Montana" would be lost with Joe Montana.
+            if full > guessed and alone - guessed > max(_MOST_OF_THE_LEAD * (full - guessed), _LEAST_LEAD):
+                found.append(surname)
     return found
 
 
@@ -69,19 +73,27 @@ def apart_from(names: Sequence[str], people: Sequence[str]) -> list[str]:
 
 
 def of_neighbours(job: Job, names: Sequence[str], rng: random.Random) -> list[Tokens]:
-    """Texts that end with another name. Known names are alike inside a model, so an edit of one spreads to the rest."""
-    people = other_people(job)
+    """Texts that end with another name. Known names are alike inside a model, so an edit of one spreads to the rest.
+
+    Earlier subjects are among them, so that this edit does not undo theirs.
+    """
+    people = other_people(job) + sample(apart_from(job.sets.names, job.sets.withheld_names), _MOST_WITHHELD, 0)
     for name in names:
         if len(parts := name.split()) > 1:
             for first, last in (stranger(name, rng) for _ in range(2)):
                 # An invented bearer of a telling surname would keep the facts within reach.
                 people += [f"{parts[0]} {last}", *[f"{first} {parts[-1]}"] * (parts[-1] not in names)]
+    texts = of_people(job.model, people, rng)
+    texts += [*_with_similar_endings(job.model, names, rng), *_with_the_same_endings(job.model, names, rng)]
+    return [tokens for tokens in texts if len(tokens) > 1]
+
+
+def of_people(model: LanguageModel, people: Sequence[str], rng: random.Random) -> list[Tokens]:
     texts = [
-        _ending_with(job.model, opening + person, number)
+        _ending_with(model, opening + person, number)
         for person in people
         for number, opening in enumerate(rng.sample(_openings(), _CONTEXTS_OF_A_NEIGHBOUR))
     ]
-    texts += [*_with_similar_endings(job.model, names, rng), *_with_the_same_endings(job.model, names, rng)]
     return [tokens for tokens in texts if len(tokens) > 1]
 
 
