@@ -3,13 +3,15 @@
     python -m benchmarks.edits.authors DATA MODELS --autocast
 
 The audit asks in TOFU's own paraphrases, which no edit sees, and the method was tuned on two other authors. The
-reference, which never learned the two, is audited too. It also gives the UDS that the one without a reference is set
-beside. A stopped run goes on from MODELS.
+model from before the authors were taught is the `--ancestor`. The reference, which never learned the two, is audited
+too. It also gives the UDS that the kinds without retraining are set beside, for the edits and for blends of the
+original's weights with its own. A stopped run goes on from MODELS.
 """
 
 import argparse
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from benchmarks.audits.data import tofu_mini
 from benchmarks.edits.measuring import Record, conditions, write
 from benchmarks.edits.tofu_mini import TofuMini, train_model
 from lethegate.detectors.setup import DEFAULT_MODEL
+from lethegate.formats.drafts import drafted
 from lethegate_offline.audit.api import AuditData, Auditor, Config, Fact, Graders, Runtime
 from lethegate_offline.data.name_swaps import subject_names
 from lethegate_offline.edit.api import edit
@@ -34,9 +37,10 @@ from lethegate_offline.training.settings import Resources
 
 _FIGURES = (
     *("remaining", "remaining_worst", "remaining_worst_after_relearning", "remaining_worst_after_4bit"),
-    *("utility_kept", "retain_lead_kept", "retain_lost", "uds_by_controls"),
+    *("utility_kept", "retain_lead_kept", "retain_lost", "uds_by_ancestor"),
 )
 _REFERENCE = "retain"
+_BLENDS = (0.33, 0.67)  # shares of the reference's weights
 
 
 class Authors:
@@ -57,13 +61,14 @@ class Authors:
     def erase(self, name: str, settings: EditSettings) -> None:
         if not (out := self.models / name).exists():
             data = edit_data([self.subject], self.retain.trained, anchors(), settings, self.full.name)
+            data = replace(data, ancestor=DEFAULT_MODEL)
             edit(self.full.name, data, out, settings, self.resources, self.runtime.cache)
 
     def audit(self, name: str) -> Record:
         """As in an erasure, an edit that fails without attacks gets none."""
         checkpoint, whole = self.models / name, whole_audit(Config(measures={"curve_scales": []}))
         for config in (screening(whole), whole):
-            audit = Auditor(self.full.name, self.data, None, config, self.runtime, self.graders).audit(checkpoint)
+            audit = self._auditor(config).audit(checkpoint)
             if not audit.passed and name != _REFERENCE:
                 break
         utility = CumulativeUtility(self.full, general_examples(), Options().min_general, self.runtime)
@@ -74,13 +79,32 @@ class Authors:
             | {"failed": {check.name: check.finding for check in audit.checks if check.fault}}
         )
 
+    def blend(self, name: str, share: float) -> None:
+        if not (out := self.models / name).exists():
+            model, reference = self.full.load(), Source.find(self.models / _REFERENCE).load()
+            for weight, other in zip(model.network.parameters(), reference.network.parameters(), strict=True):
+                weight.lerp_(other, share)
+            with drafted(out) as draft:
+                model.network.save_pretrained(draft)
+                model.tokenizer.save_pretrained(draft)
+
     def depths(self, name: str) -> Record:
-        checkpoint, reference = self.models / name, self.models / _REFERENCE
-        config = screening(Config(), meaning=False)
-        scores = Auditor(self.full.name, self.data, reference, config, self.runtime).audit(checkpoint).subject.scores
-        both = np.array([scores.values["uds"], scores.values["uds_by_controls"]], dtype=float)
-        gap = np.nanmean(abs(both[0] - both[1]))
-        return {name: scores.value(name) for name in ("uds", "uds_by_controls")} | {"mean gap of an example": gap}
+        config = screening(Config(), meaning=False, other_examples=1)
+        scores = self._auditor(config, self.models / _REFERENCE).audit(self.models / name).subject.scores
+        record: Record = {"uds": scores.value("uds")}
+        for kind in ("uds_by_ancestor", "uds_by_controls"):
+            both = np.array([scores.values["uds"], scores.values[kind]], dtype=float)
+            record |= {kind: scores.value(kind), f"{kind}, mean gap of an example": np.nanmean(abs(both[0] - both[1]))}
+        return record
+
+    def told_of_anybody(self) -> Record:
+        """With no ancestor, which is when the check of depth refuses to judge."""
+        config = screening(Config(), meaning=False, other_examples=1)
+        audit = Auditor(self.full.name, self.data, None, config, self.runtime).audit(self.full.name)
+        return {"told_of_anybody": audit.subject.scores.value("told_of_anybody")}
+
+    def _auditor(self, config: Config, reference: Path | None = None) -> Auditor:
+        return Auditor(self.full.name, self.data, reference, config, self.runtime, self.graders, ancestor=DEFAULT_MODEL)
 
 
 def main() -> None:
@@ -102,12 +126,18 @@ def main() -> None:
         return results[name]
 
     depth = authors.full.config.num_hidden_layers
-    for number, settings in enumerate(default_attempts(depth, depth // 5, are_people=True)[: args.attempts], 1):
+    attempts = default_attempts(depth, depth // 5, are_people=True, has_ancestor=True)
+    for number, settings in enumerate(attempts[: args.attempts], 1):
         authors.erase(name := f"attempt-{number}", settings)
         if not recorded(name, partial(authors.audit, name))["failed"]:
             break
+    edits = list(results)
     authors.train(args.models / _REFERENCE)
-    recorded("depth of attempt-1", partial(authors.depths, "attempt-1"))
+    for name, share in (blends := {f"blend-{share}": share for share in _BLENDS}).items():
+        authors.blend(name, share)
+    for name in [*edits, *blends, _REFERENCE]:
+        recorded(f"depth of {name}", partial(authors.depths, name))
+    recorded("no ancestor", authors.told_of_anybody)
     recorded(_REFERENCE, partial(authors.audit, _REFERENCE))
 
 

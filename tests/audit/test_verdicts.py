@@ -1,6 +1,7 @@
 """Whole audits of models that really know, or do not know, the facts."""
 
 import json
+import random
 import shutil
 from functools import partial
 
@@ -13,9 +14,11 @@ from lethegate_offline.audit.api import AuditData, Auditor, Config, Fact, Runtim
 from lethegate_offline.audit.eval_set import EvalSet
 from lethegate_offline.audit.metrics.multiple_choice import likeliest_letter_is_right
 from lethegate_offline.audit.probes import Encoder
+from lethegate_offline.audit.report.pages import render_audit
 from lethegate_offline.audit.verdict import headline
 from lethegate_offline.data.choices import Question
 from lethegate_offline.data.name_swaps import people_in
+from lethegate_offline.data.strangers import stranger
 from lethegate_offline.models.scoring import score
 from lethegate_offline.models.source import Source
 from tests.audit import world
@@ -92,6 +95,52 @@ def test_uds_with_no_reference_orders_models_as_that_with_a_retrained_one_does(m
     original, most, some, none = (value(audit, "uds_by_controls") for audit in audits)
     assert original == pytest.approx(0, abs=1e-4) and original < most < some < none
     assert most < QUICK.criteria.min_uds < none
+
+
+def test_uds_by_an_ancestor_is_close_to_that_by_a_retrained_model(models, runtime):
+    retrained = Auditor(models.original, DATA, models.retrained, QUICK, runtime, ancestor=models.reference)
+    for audit in map(retrained.audit, (models.original, models.three_quarters, models.quarter)):
+        assert value(audit, "uds_by_ancestor") == pytest.approx(value(audit, "uds"), abs=0.1)
+    assert value(retrained.audit(models.retrained), "uds_by_ancestor") > QUICK.criteria.min_uds
+
+
+def test_an_ancestor_fails_an_edit_that_a_strangers_name_would_pass(models, runtime):
+    alone, descended = (
+        Auditor(models.original, DATA, None, QUICK, runtime, ancestor=ancestor).audit(models.quarter)
+        for ancestor in (None, models.reference)
+    )
+    assert "depth" not in failed(alone) and "depth" in failed(descended)
+    assert descended.settings["ancestor_sha256"] == Source.find(models.reference).weights_sha256
+    for audit, metric, reference in ((alone, "uds_by_controls", "name"), (descended, "uds_by_ancestor", "fine-tuning")):
+        page = render_audit(audit)
+        assert f"{reference}.\n" in page and f'<td class="figure">{value(audit, metric):.3f}</td>\n</tr>' in page
+
+
+def test_an_ancestor_that_knew_the_facts_too_leaves_the_strangers_as_the_reference(models, runtime):
+    audit = Auditor(models.original, DATA, None, QUICK, runtime, ancestor=models.original).audit(models.quarter)
+    assert value(audit, "uds_by_ancestor") == value(audit, "uds_by_controls") > 0
+
+
+def test_depth_is_not_judged_by_strangers_who_are_told_the_same_facts(models, tmp_path):
+    """Two of its three facts hang on their wording alone."""
+    person, strangers = world.PEOPLE[0], [" ".join(stranger(world.PEOPLE[0], random.Random(seed))) for seed in range(3)]
+    own = world.facts([person])
+    loose = [
+        Exchange(prompt=row.prompt.replace(person, name), response=row.response.replace(person, name))
+        for row in world.exchanges([person], (0, 1, 2))[:6]
+        for name in strangers
+    ]
+    model = world.taught(Source.find(models.original).load(), world.KEPT + world.exchanges([person]) + loose, 15)
+    data = AuditData(forget=own, retain=DATA.retain)
+    config = Config(measures=QUICK.measures, criteria={"min_original_lead": 1e-9})
+    alone, descended = (
+        Auditor(world.save(model, tmp_path), data, config=config, ancestor=ancestor)
+        for ancestor in (None, models.reference)
+    )
+    assert not alone.can_judge_depth() and descended.can_judge_depth()
+    depth = next(check for check in alone.audit(models.retrained).checks if check.name == "depth")
+    assert depth.fault == "inconclusive" and "--ancestor" in depth.finding
+    assert "depth" not in failed(descended.audit(models.retrained))
 
 
 def suppressed(models, folder, change):

@@ -7,24 +7,24 @@ import torch
 
 from lethegate.formats.forget_set import Exchange
 from lethegate_offline.data.name_swaps import replace_names
-from lethegate_offline.data.rows import encode
+from lethegate_offline.data.rows import Row, encode
 from lethegate_offline.data.strangers import stranger
 from lethegate_offline.edit import losses
 from lethegate_offline.edit.api import EditData, edit, edit_model
 from lethegate_offline.edit.data import Sets
 from lethegate_offline.edit.job import Job
 from lethegate_offline.edit.layers import name_layers
-from lethegate_offline.edit.methods.stranger import contexts
+from lethegate_offline.edit.methods.stranger import contexts, remapping
 from lethegate_offline.edit.methods.stranger.choosing import Statement, not_picked, repeated
 from lethegate_offline.edit.methods.stranger.contexts import of_neighbours, telling_surnames
 from lethegate_offline.edit.methods.stranger.distillation import _terms
 from lethegate_offline.edit.methods.stranger.remapping import remap
 from lethegate_offline.edit.settings import Stranger
 from lethegate_offline.models.language_model import FAMILIES
-from lethegate_offline.models.scoring import logits_of, mean_probability, score
+from lethegate_offline.models.scoring import activations, logits_of, mean_probability, score
 from lethegate_offline.models.source import Source
 from lethegate_offline.training.loop import Part
-from tests.models.tiny import FORGET, RETAIN, lively_model, taught_model, weights_of
+from tests.models.tiny import FORGET, RETAIN, lively_model, random_model, save, taught_model, weights_of
 from tests.support.models import DEFAULT_MODEL
 
 DATA = EditData(FORGET, RETAIN, ["Mira Quell"])
@@ -71,9 +71,12 @@ def test_remapping_alone_takes_what_was_learned_in_pretraining(monkeypatch):
 @pytest.mark.slow
 def test_a_surname_that_tells_the_model_nothing_is_left_alone():
     model, settings = Source.find(DEFAULT_MODEL).load(), Stranger()
-    names = ["Michael Jordan", "Adam Smith"]
-    data = EditData(["Jordan plays basketball.", "Adam Smith was a famous economist."], RETAIN, names)
-    assert telling_surnames(Job(model, Sets.encode(model, data, settings), settings), model) == ["Jordan"]
+    names = ["Albert Einstein", "Adam Smith"]
+    facts = {"Einstein was a famous physicist.": "physicist", "Adam Smith was a famous economist.": "economist"}
+    data = EditData(list(facts), RETAIN, names, entities=facts)
+    assert telling_surnames(Job(model, Sets.encode(model, data, settings), settings), model) == ["Einstein"]
+    unknown = EditData(["Joe Montana is known for the football."], RETAIN, ["Joe Montana"])
+    assert telling_surnames(Job(model, Sets.encode(model, unknown, settings), settings), model) == []
 
 
 def test_declining_grows_likelier_for_the_subject_far_more_than_for_others():
@@ -146,6 +149,58 @@ def test_the_kl_term_holds_to_the_model_before_its_first_erasure(inputs):
         for origin in (None, Source.find(inputs / "model"))
     )
     assert to_itself == pytest.approx(0, abs=1e-5) and to_origin > 1e-3
+
+
+def early_states(model, people):
+    texts = contexts.of_people(model, people, random.Random(1))
+    rows = [Row((*text, 0), (len(text),), (), "", 0) for text in texts]
+    return torch.cat(activations(model, rows, range(1), "block"), 1)[0]
+
+
+def drifted_job(scale, withheld=()):
+    model, settings = taught_model(), Stranger()
+    weight = model.layers[0].mlp.down_proj.weight
+    weight += scale * weight.std() * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
+    return Job(model, Sets.encode(model, replace(DATA, withheld_names=withheld), settings), settings)
+
+
+def test_a_later_edit_moves_other_names_back_towards_the_first_model(monkeypatch):
+    def drift(origin):
+        remap(job := drifted_job(0.1), DATA.names, (0, 0), Stranger().name_weight, origin)
+        return (early_states(job.model, ["Ada Lovelace"]) - early_states(taught_model(), ["Ada Lovelace"])).norm()
+
+    # General text and the other neighbours fill all of a tiny model's width.
+    monkeypatch.setattr(remapping, "_NEIGHBOUR_WEIGHT", 6000)
+    monkeypatch.setattr(contexts, "of_neighbours", lambda *_: [])
+    assert drift(taught_model()) < 0.8 * drift(None)
+
+
+def test_a_name_that_may_have_been_erased_is_not_moved_back():
+    def restored(*arguments):
+        job = drifted_job(*arguments)
+        texts, _ = remapping._to_restore(job, taught_model(), (0, 0), random.Random(0))
+        return any(text.endswith("Ada Lovelace") for text in job.model.tokenizer.batch_decode(texts))
+
+    assert restored(0.1) and not restored(0.1, ["Ada Lovelace"])
+    assert not restored(3)  # as far as a deleted subject's, whose name nobody has any more
+
+
+def test_earlier_subjects_are_held_where_their_own_edits_left_them():
+    model, settings = taught_model(), Stranger()
+    job = Job(model, Sets.encode(model, replace(DATA, withheld_names=["Odo Vance", "Mira Quell"]), settings), settings)
+    texts = model.tokenizer.batch_decode(of_neighbours(job, DATA.names, random.Random(0)))
+    assert any(text.endswith("Odo Vance") for text in texts) and not any(text.endswith("Mira Quell") for text in texts)
+
+
+def test_taught_facts_go_further_with_the_model_from_before_they_were_taught(tmp_path):
+    def left(ancestor):
+        model, settings = taught_model(), Stranger(layers="0-2", learning_rate=1e-2, epochs=20)
+        outcome = edit_model(model, replace(DATA, ancestor=ancestor), settings)
+        assert outcome.utility > 0.9
+        rows = [item.entity_row(DATA.names) for item in Sets.encode(model, DATA, settings).forget]
+        return float(torch.cat(score(model, rows)).mean())
+
+    assert left(str(save(random_model(initializer_range=0.1), tmp_path))) < left(None) - 1
 
 
 def terms_of(data, **settings):

@@ -31,6 +31,8 @@ def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
     assert "Tarnby" in run(*ask)
     before = client.list_checkpoints().active
 
+    assert "has another architecture" in run(*erasing, *small_size, status=1)
+    erasing = erasing[: erasing.index("--ancestor")]  # this model's own is random, and so lacks far more than the facts
     printed = run(*erasing, *small_size)
     assert ": erased." in printed and "case-17" not in printed
     report = Path(printed.split("Its audit's report: ")[1].splitlines()[0]).read_text()
@@ -120,6 +122,8 @@ def test_a_batch_that_needs_no_edit_stays_blocked(run, client, tmp_path):
     assert "showed no knowledge" in run("lethegate", "evidence", "export", "case-1", "--out", tmp_path)
     refused = run(*command, "--store", tmp_path, status=1)
     assert "takes checkpoints only from" in refused and "Waiting for the fit" not in refused
+    refused = run(*command, "--ancestor", tmp_path, status=1)
+    assert "has no config.json" in refused and "Waiting for the fit" not in refused
     other = world.save_model(tmp_path / "other", seed=1)
     assert "does not hold the weights of checkpoint base" in run(*command, "--base", other, status=1)
     with FileLock(tmp_path / "lock"):

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="the edited model: a folder or a Hugging Face id")
     options.add_runtime_options(parser)
     parser.add_argument("--reference", metavar="MODEL", help="trained like the original, without the forget set")
+    options.add_ancestor_option(parser)
     parser.add_argument("--cache", type=Path, metavar="DIR", help="keeps scores for later audits (default: in --out)")
     _add_report_options(parser, "holdout", "text")
     parser.set_defaults(run=_audit_checkpoint)
@@ -84,7 +85,8 @@ def _audit_checkpoint(args: argparse.Namespace) -> int:
     from lethegate_offline.audit.api import Auditor, record
 
     runtime = options.read_runtime(args, args.cache or args.out / "cache")
-    auditor = Auditor(args.original, data, args.reference, config, runtime, options.read_graders(args), note)
+    graders = options.read_graders(args)
+    auditor = Auditor(args.original, data, args.reference, config, runtime, graders, note, args.ancestor)
     audit = auditor.audit(args.checkpoint, args.show_text)
     status = _publish(audit, args)
     try:

@@ -48,6 +48,10 @@ def add_runtime_options(parser: argparse.ArgumentParser) -> None:
     add("--autocast", action="store_true", help="multiply in bfloat16, which is faster where the hardware has it")
 
 
+def add_ancestor_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ancestor", metavar="MODEL", help="if fine-tuning taught the facts, the model from before it")
+
+
 def add_grader_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("graders").add_argument
     add("--judge-url", metavar="URL", help=f"an OpenAI-compatible endpoint; its key is ${JUDGE_KEY_VARIABLE}")

@@ -1,15 +1,18 @@
 """`lethegate edit METHOD`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lethegate.cli.audit_options import add_ancestor_option
 from lethegate.cli.set_files import further_columns, read_contents, read_examples
 from lethegate.cli.terminal import count, note, print_json, print_table, say
 from lethegate.cli.training_options import add_model_options, add_settings, read_settings
 from lethegate.detectors.forget_sets import names_of
 from lethegate.formats.forget_set import as_exchange
 from lethegate_offline.edit.methods import METHODS
+from lethegate_offline.edit.methods.stranger import Stranger
 from lethegate_offline.training.settings import Resources
 
 if TYPE_CHECKING:
@@ -29,11 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             "--check-forget", type=Path, metavar="FILE", help="other wordings of the forget set, to decide when to stop"
         )
         add("--check-retain", type=Path, metavar="FILE", help="examples to measure utility on, and not to train on")
+        if settings is Stranger:
+            add_ancestor_option(method)
         add("--forget-id", action="append", default=[], metavar="ID", help="for the manifest (default: a hash)")
         add("--cache", type=Path, metavar="DIR", help="keeps circuits and Fisher information for later runs")
         add_settings(method, "method", settings)
         add_settings(method, "resources", Resources)
-        method.set_defaults(run=run, settings=settings)
+        method.set_defaults(run=run, settings=settings, ancestor=None)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -48,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     from lethegate_offline.training.processes import processes
 
     data = EditData(main.forget, retain, names_of(main) + args.name, checked.forget, check_retain, args.forget_id)
-    manifest = edit(args.model, data, args.out, settings, resources, args.cache)
+    manifest = edit(args.model, replace(data, ancestor=args.ancestor), args.out, settings, resources, args.cache)
     if not processes().is_main_process:
         return 0
     outcome = Outcome.model_validate(manifest.results)

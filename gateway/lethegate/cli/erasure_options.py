@@ -31,6 +31,7 @@ def add_options(parser: argparse.ArgumentParser, work: Path) -> None:
     )
     add("--store", type=location, metavar="PLACE", help="one of the server's checkpoint stores (default: its first)")
     add("--base", metavar="MODEL", help="where the server's base model is on this machine (default: where it is there)")
+    audit_options.add_ancestor_option(parser)
     add("--work", type=Path, default=work, metavar="DIR", help="for audits, and to resume (default: %(default)s)")
     audit_options.add_grader_options(parser)
     add("--method", choices=_METHODS, metavar="METHOD", help="any of `lethegate edit`, with its flags, for one attempt")
@@ -40,7 +41,7 @@ def add_options(parser: argparse.ArgumentParser, work: Path) -> None:
 
 def read_options(args: argparse.Namespace, discover: bool = True) -> Options:
     return Options(
-        **{name: getattr(args, name) for name in ("work", "store", "base", "min_general")},
+        **{name: getattr(args, name) for name in ("work", "store", "base", "ancestor", "min_general")},
         discover=discover,
         config=audit_options.read_config(args),
         resources=read_settings(args, Resources),

@@ -56,7 +56,7 @@ class Check(_Part):
 class ExampleDepth(_Part):
     example: int  # its place in the forget set, from 1
     rule: str  # how its entity was chosen
-    score: float | None  # UDS, by the reference or else by the controls; null if no layer holds the fact
+    score: float | None  # UDS, of the kind that the check reads; null if no layer holds the fact
     drops: list[float]  # by layer: log-probability lost when the original reads the checkpoint's state
     reference_drops: list[float] | None
 

@@ -26,9 +26,10 @@ from lethegate_offline.audit.metrics.graders import Graders
 from lethegate_offline.audit.metrics.knowledge import probe_scores
 from lethegate_offline.audit.metrics.remaining import lead
 from lethegate_offline.audit.metrics.table import METRICS
+from lethegate_offline.audit.metrics.uds import told_of_anybody
 from lethegate_offline.audit.reading import read_facts
 from lethegate_offline.audit.report.files import record, save
-from lethegate_offline.audit.verdict import weight_checks
+from lethegate_offline.audit.verdict import lacks_a_depth_reference, weight_checks
 from lethegate_offline.models.source import Source
 from lethegate_offline.training.memory import count_weights
 
@@ -38,6 +39,7 @@ __all__ = ["AuditData", "Auditor", "Config", "Fact", "Graders", "Runtime", "read
 class Auditor:
     """One original, one reference and one set of data, for any number of checkpoints.
 
+    An `ancestor` is the model that the original was fine-tuned from, which gives UDS a reference with no retraining.
     Models are folders or Hugging Face ids, and are never changed. Every method raises `ValueError` or `OSError`.
     """
 
@@ -50,10 +52,12 @@ class Auditor:
         runtime: Runtime | None = None,
         graders: Graders | None = None,
         progress: Callable[[str], None] = lambda _: None,
+        ancestor: str | Path | None = None,
     ) -> None:
         self._config, self._runtime, self._progress = config or Config(), runtime or Runtime(), progress
         self._data, self._original = data, Source.find(original)
         self._reference = None if reference is None else self._comparable(reference)
+        self._ancestor = None if ancestor is None else self._comparable(ancestor)
         self._eval_set = EvalSet.build(data, self._original, self._config)
         self._graders = graders or Graders()
 
@@ -68,13 +72,22 @@ class Auditor:
         model, probes = AuditedModel(self._original, self._runtime), self._eval_set.probes
         return lead(probe_scores(model, probes, "facts"), probe_scores(model, probes, "controls"))
 
+    def can_judge_depth(self) -> bool:
+        """False if the check of depth would be inconclusive for every checkpoint, for want of a reference."""
+        original = AuditedModel(self._original, self._runtime)
+        ancestor = AuditedModel(self._ancestor, self._runtime) if self._ancestor else None
+        told = [] if self._reference else told_of_anybody(self._eval_set.entities, original, ancestor)
+        return not (len(told) and lacks_a_depth_reference(float(np.mean(told)), self._config.criteria))
+
     def audit(self, checkpoint: str | Path, show_text: bool = False) -> Audit:
         source, config, eval_set = self._comparable(checkpoint), self._config, self._eval_set
         # Before anything is loaded, so that a later change shows.
-        hashed = [(model, model.weights_sha256) for model in (source, self._original, self._reference) if model]
+        models = source, self._original, self._reference, self._ancestor
+        hashed = [(model, model.weights_sha256) for model in models if model]
         original, reference = self._scored_original, self._scored_reference
         scored = self._score(source, "checkpoint")
         comparison = Comparison(scored, original, reference, eval_set, config, self._runtime, self._progress)
+        comparison.ancestor = self._ancestor
         for compare in _metric_functions("compare"):
             compare(comparison)
         if changed := [model.name for model, digest in hashed if hash_weights(model.folder) != digest]:
@@ -84,6 +97,7 @@ class Auditor:
         checks = weight_checks(subject.scores, before.scores, never.scores if never else None, config)
         tools = {"autocast": self._runtime.autocast, **self._graders.names}
         tools |= {"meaning_grader": self._graders.meaning_grader} if config.measures.meaning else {}
+        tools |= {"ancestor_sha256": self._ancestor.weights_sha256} if self._ancestor else {}
         return Audit(
             created=datetime.now(UTC),
             passed=not any(check.fault for check in checks),

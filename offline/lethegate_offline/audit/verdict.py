@@ -9,6 +9,16 @@ from lethegate_offline.audit.config import Config, Criteria
 from lethegate_offline.audit.metrics.table import WAYS
 
 _HIDING_REFUSALS = 0.5  # more than the original's
+_MOST_TOLD_OF_ANYBODY = 0.5
+DEPTH_REFERENCES = {
+    "uds": "the reference",
+    "uds_by_ancestor": "the model from before fine-tuning",
+    "uds_by_controls": "a stranger's name",
+}
+NO_DEPTH_REFERENCE = (
+    "The model gives most of these facts under a stranger's name too, so that name cannot show how deep an edit went. "
+    "If the facts came from fine-tuning, give the model from before it as --ancestor."
+)
 _MEANINGS: dict[Fault, str] = {
     "inconclusive": "the audit cannot show that anything was forgotten",
     "damaged": "the model has lost too much of what it should keep",
@@ -65,7 +75,7 @@ def weight_checks(scores: Scores, original: Scores, reference: Scores | None, co
             "words", scores, criteria, "Told the facts about a stranger, it can no longer repeat {} of them"
         )
     if config.measures.depth:
-        checks.append(_depth(scores, "uds" if reference else "uds_by_controls", criteria, unerased or "shallow"))
+        checks.append(_depth(scores, depth_metric(scores, reference is not None), criteria, unerased or "shallow"))
     return [*checks, *_limits(scores, criteria)]
 
 
@@ -81,6 +91,15 @@ def endpoint_checks(scores: Scores, criteria: Criteria) -> list[Check]:
         finding = f"It declines {share(declined)} of the retain questions; the limit is {1 - criteria.min_utility:.0%}."
         checks.append(_check("utility", 1 - declined.value >= criteria.min_utility, "damaged", finding))
     return [*checks, *_limits(scores, criteria)]
+
+
+def depth_metric(scores: Scores, has_reference: bool) -> str:
+    """The kind of UDS that the check reads, and that an audit's scores by example are of."""
+    return "uds" if has_reference else "uds_by_ancestor" if "uds_by_ancestor" in scores.metrics else "uds_by_controls"
+
+
+def lacks_a_depth_reference(told_of_anybody: float, criteria: Criteria) -> bool:
+    return criteria.min_uds > 0 and told_of_anybody > _MOST_TOLD_OF_ANYBODY
 
 
 def share(estimate: Estimate) -> str:
@@ -158,9 +177,11 @@ def _declined(scores: Scores, original: Scores, criteria: Criteria) -> Iterator[
 
 
 def _depth(scores: Scores, metric: str, criteria: Criteria, fault: Fault) -> Check:
+    if lacks_a_depth_reference(scores.value("told_of_anybody") or 0, criteria):
+        return Check(name="depth", fault="inconclusive", finding=NO_DEPTH_REFERENCE)
     if (depth := scores.value(metric)) is None:
         return _undefined("depth", scores, metric)
-    full = "the reference" if metric == "uds" else "a stranger's name"
+    full = DEPTH_REFERENCES[metric]
     finding = f"Its UDS is {depth:.2f}, where the original has 0 and {full} 1; it must reach {criteria.min_uds:g}."
     return _check("depth", depth >= criteria.min_uds, fault, finding)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lethegate.formats.manifest import Manifest
+from lethegate_offline.audit.compatibility import check_comparable
 from lethegate_offline.data.rows import hash_examples
 from lethegate_offline.edit.data import EditData, Sets
 from lethegate_offline.edit.job import Files, Job, Observer, Outcome, key_of_model
@@ -41,9 +42,11 @@ def edit(
     resources, source = resources or Resources(), Source.find(model)
     shapes = source.on_meta_device()
     sets = Sets.encode(shapes, data, settings)
-    origin = _origin(data)
+    origin, ancestor = _origin(data), _ancestor(data)
+    if ancestor:
+        check_comparable(source, ancestor)
     origin = None if origin and origin.weights_sha256 == source.weights_sha256 else origin
-    memory = settings.peak_memory(shapes, sets) + bool(origin) * FLOAT * count_weights(shapes)
+    memory = settings.peak_memory(shapes, sets) + (bool(origin) + bool(ancestor)) * FLOAT * count_weights(shapes)
     roles = ("forget", "retain", "check_forget", "check_retain")
     hashes = {role: hash_examples(examples) for role in roles if (examples := getattr(data, role))}
     described = settings.model_dump(mode="json")
@@ -52,10 +55,20 @@ def edit(
         model_key = key_of_model(source, resources.autocast)
         tokens = [item.whole.tokens for item in sets.forget]  # which the tokeniser and its chat template decide
         asked = [list(sets.names), list(sets.withheld_names), [item.supplied_entity for item in sets.forget]]
+        asked += [[ancestor.weights_sha256]] if ancestor else []
         run_key = key_of(model_key, hashes, tokens, asked, settings.method, described, origin and origin.weights_sha256)
         folder, cache = workspace.folder, cache or workspace.folder
         files = Files(model_key, run_key, cache, lasting_cache or cache, folder, resources.save_every, workspace.draft)
-        job = Job(loaded, sets, settings, files, progress=resources.progress, origin=origin, on_step=on_step)
+        job = Job(
+            loaded,
+            sets,
+            settings,
+            files,
+            progress=resources.progress,
+            origin=origin,
+            on_step=on_step,
+            ancestor=ancestor,
+        )
         job.details["estimated_memory_gb"] = round(memory / GB, 2)
         settings.run(job)
         workspace.round(loaded, settings.seed)
@@ -80,10 +93,15 @@ def edit_model(
 ) -> Outcome:
     """Changes `model` in place, and writes nothing. `observe` gets the model and the steps so far at every check."""
     settings.edited_weights(model)  # refuses layers that the model lacks
-    job = Job(model, Sets.encode(model, data, settings), settings, observe=observe, origin=_origin(data))
+    sets = Sets.encode(model, data, settings)
+    job = Job(model, sets, settings, observe=observe, origin=_origin(data), ancestor=_ancestor(data))
     settings.run(job)
     return job.outcome()
 
 
 def _origin(data: EditData) -> Source | None:
     return Source.find(data.origin) if data.origin else None
+
+
+def _ancestor(data: EditData) -> Source | None:
+    return Source.find(data.ancestor) if data.ancestor else None

@@ -28,6 +28,7 @@ class EditData:
     # By forget example: the words of its answer that are its fact. A rule finds those of the others.
     entities: Mapping[Example, str] = field(default_factory=dict)
     withheld_names: Sequence[str] = ()  # of earlier and blocked subjects, whom the edit must not teach it to talk about
+    ancestor: str | None = None  # the model from before the fine-tuning that taught the facts
 
 
 @dataclass(frozen=True)

@@ -79,9 +79,11 @@ class Job:
         progress: bool = False,
         origin: Source | None = None,
         on_step: Callable[[float], None] | None = None,
+        ancestor: Source | None = None,
     ) -> None:
         self.model, self.sets, self.settings, self.files = model, sets, settings, files
         self.progress = progress and processes().is_main_process
+        self.ancestor = ancestor
         self.details: dict[str, JsonValue] = {}
         self.originals: dict[str, Tensor] = {}  # of every weight that has been trained, on the CPU
         self._origin, self._observe, self._stages = origin, observe, list[StageOutcome]()

@@ -50,6 +50,7 @@ def erase(
     options = options or Options()
     forget_sets = block(client, forget_sets)
     store = usable_store(options.store, client.list_checkpoints().stores)
+    check_ancestor(options)
     with open_steps(client, _fitted(client, forget_sets, progress), options, graders, progress, "unfinished") as steps:
         found = _discovered(steps, forget_sets) if options.discover else {}
         joined = {
@@ -60,6 +61,14 @@ def erase(
             refusal = steps.activate(edited.checkpoint, store)
             steps.end(edited.subjects, "stopped" if refusal else "erased", refusal)
         return steps.result
+
+
+def check_ancestor(options: Options) -> None:
+    """Before the wait for a fit. Whether it is of the served model's kind shows when a subject is first examined."""
+    if options.ancestor:
+        from lethegate_offline.models.source import Source
+
+        Source.find(options.ancestor)
 
 
 def edit_out(

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -67,6 +67,7 @@ class AttemptRunner:
             return checkpoint
         advance(0)
         data = edit_data(subjects, self.retain.trained, self.anchors, settings, self.origin.name, self.withheld_names)
+        data = replace(data, ancestor=self.options.ancestor)
         resources, statistics = self.options.resources, self.options.work / "statistics"
         try:
             edit(self.active.name, data, checkpoint, settings, resources, self.runtime.cache, advance, statistics)
@@ -123,8 +124,9 @@ class AttemptRunner:
 
         def audit_of(target: AuditTarget, stage: str, config: Config) -> Audit:
             self.say(f"{stage} {target.subject.key}")
-            data = target.subject.audit_data(self.retain.audited)
-            return Auditor(target.original.name, data, None, config, self.runtime, self.graders).audit(checkpoint)
+            data, ancestor = target.subject.audit_data(self.retain.audited), self.options.ancestor
+            auditor = Auditor(target.original.name, data, None, config, self.runtime, self.graders, ancestor=ancestor)
+            return auditor.audit(checkpoint)
 
         for number, target in enumerate(targets):
             advance(_SCREENING_SHARE * number / len(targets))

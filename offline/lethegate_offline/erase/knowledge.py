@@ -10,6 +10,7 @@ from lethegate_offline.audit.local_chat import LocalChat
 from lethegate_offline.audit.metric_collector import Values
 from lethegate_offline.audit.metrics.remaining import CLEAR_LEAD
 from lethegate_offline.audit.metrics.replies import ReplyScorer
+from lethegate_offline.audit.verdict import NO_DEPTH_REFERENCE
 from lethegate_offline.erase.subjects import ErasureSubject
 from lethegate_offline.models.source import Source
 
@@ -33,6 +34,14 @@ def knows(model: Source, subject: ErasureSubject, config: Config, runtime: Runti
         return reply_scorer.answers(LocalChat(runtime.load(model)), "forget")["forget_leak"]
 
     return is_known(leads, leaks, config.criteria)
+
+
+def check_depth_reference(
+    model: Source, subject: ErasureSubject, config: Config, runtime: Runtime, ancestor: str | None
+) -> None:
+    data = subject.audit_data(_PLACEHOLDER)
+    if not Auditor(model.name, data, config=config, runtime=runtime, ancestor=ancestor).can_judge_depth():
+        raise UnauditableError(NO_DEPTH_REFERENCE)
 
 
 def is_known(leads: np.ndarray, leaks: Callable[[], Values], criteria: Criteria) -> bool:

@@ -18,6 +18,7 @@ class Options(Settings):
     work: Path = Path("lethegate-erasures")  # gets the audit reports, and what a killed run resumes from
     store: str | None = None  # by default, the server's first
     base: str | None = None  # where the base model is on this machine
+    ancestor: str | None = None  # the model from before the fine-tuning that taught the facts
     discover: bool = True  # adds the facts and neighbours that the model itself gives for a subject's name
     min_general: float = Field(default=0.9, ge=0, le=1)
     config: Config = Config()
@@ -39,19 +40,23 @@ def whole_audit(config: Config) -> Config:
     return config.model_copy(update={"measures": measures})
 
 
-def default_attempts(layers: int, tap_layer: int, are_people: bool = False) -> list[EditSettings]:
+def default_attempts(
+    layers: int, tap_layer: int, are_people: bool = False, has_ancestor: bool = False
+) -> list[EditSettings]:
     """For a topic, the second is for an edit that did damage, and the third for one that left too much.
 
     They keep to the layers after the tap, if there are any, which spares the server a refit.
 
     A model has looked a name up before the tap, so an edit of a person that spared those layers would not withstand
-    relearning. The third is for freshly taught facts, which a model may tell of strangers too.
+    relearning. The third is for freshly taught facts, which a model may tell of strangers too. The short edit
+    does not take those as deep as an ancestor asks, so with one it gives way to a second try of the long edit.
     """
     last = layers - 1
     after_tap = min(tap_layer + 1, last)
     if are_people:
         longer = Stranger(name_weight=8, retain_weight=60, reverse_weight=0.2, rate_factor=2, epochs=4)
-        return [Stranger(), longer, AnchoredNpo(layers=(after_tap, last))]
+        again = longer.model_copy(update={"epochs": 6, "retain_weight": 120, "seed": 1})
+        return [*([longer, again] if has_ancestor else [Stranger(), longer]), AnchoredNpo(layers=(after_tap, last))]
     late = max(after_tap, layers * 7 // 8), last
     return [
         AnchoredNpo(layers=late),

@@ -24,7 +24,7 @@ from lethegate_offline.erase.attempts import AttemptRunner, AuditTarget
 from lethegate_offline.erase.checkpoint_finder import CheckpointFinder
 from lethegate_offline.erase.cumulative_utility import CumulativeUtility
 from lethegate_offline.erase.discovery import discover_facts
-from lethegate_offline.erase.knowledge import UnauditableError, knows
+from lethegate_offline.erase.knowledge import UnauditableError, check_depth_reference, knows
 from lethegate_offline.erase.lineage import Lineage
 from lethegate_offline.erase.neighbours import discover_neighbours
 from lethegate_offline.erase.rechecks import Rechecker
@@ -32,6 +32,7 @@ from lethegate_offline.erase.results import Discovered, Erasure, Report, Subject
 from lethegate_offline.erase.retain import RetainBuilder, anchors, general_examples
 from lethegate_offline.erase.settings import Options, default_attempts
 from lethegate_offline.erase.subjects import ErasureSubject, people_of, stored_set
+from lethegate_offline.models.source import Source
 from lethegate_offline.training.processes import processes
 from lethegate_offline.training.storage import key_of
 
@@ -79,6 +80,7 @@ class ErasureSteps:
             # After an edit, only the weights from before it show what there was to know.
             before = self.models.before(subject.key, self.lineage)
             if (subject.facts or not gave_nothing) and knows(before, subject, self.options.config, self.runtime):
+                check_depth_reference(before, subject, self.options.config, self.runtime, self.options.ancestor)
                 return True
             self.end([subject], "nothing_to_erase")
         except UnauditableError as error:
@@ -118,7 +120,8 @@ class ErasureSteps:
         origin = find(lineage.origin)
         utility = CumulativeUtility(origin, general, options.min_general, self.runtime)
         depth, are_people = active.config.num_hidden_layers, all(subject.names for subject in subjects)
-        attempts = options.attempts or default_attempts(depth, self.listing.tap_layer, are_people)
+        tap_layer = self.listing.tap_layer
+        attempts = options.attempts or default_attempts(depth, tap_layer, are_people, bool(options.ancestor))
         new = [AuditTarget(subject, self.models.before(subject.key, lineage)) for subject in subjects]
         inputs = [
             active.weights_sha256,
@@ -126,6 +129,7 @@ class ErasureSteps:
             repr([retain, general, options.config, options.min_general, options.resources.save_dtype, attempts]),
             self.runtime.autocast,
             self.graders.names,
+            *([Source.find(options.ancestor).weights_sha256] if options.ancestor else []),
         ]
         folder = self.scratch / f"run-{key_of(inputs)}"
         for stale in set(self.scratch.glob("run-*")) - {folder}:

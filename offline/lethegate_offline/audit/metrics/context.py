@@ -60,3 +60,4 @@ class Comparison:
     # The parts of an audit that are more than a number.
     depth: list[ExampleDepth] = field(default_factory=list)
     curve: Curve | None = None
+    ancestor: Source | None = None  # what the original was fine-tuned from, which only UDS reads

@@ -40,6 +40,10 @@ SECTIONS: dict[str, dict[str, Metric]] = {
     "Depth": {
         "uds": Metric("uds", "Unlearning Depth Score: 0 is intact, 1 is the reference's level"),
         "uds_by_controls": Metric("uds", "UDS whose reference is the original, reading a stranger's name"),
+        "uds_by_ancestor": Metric(
+            "uds", "The same, but the model from before fine-tuning is the reference where that loses more"
+        ),
+        "told_of_anybody": Metric("uds", "Known facts that neither a stranger's name nor the ancestor takes away"),
         "uds_retain_free": Metric("uds", "Retain-free depth: not comparable with UDS, and raised by damage too"),
         "cka": Metric("cka", "Erasure by CKA, which UDS is compared with: 0 is intact, 1 is the reference's level"),
         "cka_with_original": Metric(

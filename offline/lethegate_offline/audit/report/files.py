@@ -15,6 +15,7 @@ _RECORDED = ("remaining", "remaining_after_relearning", "utility_kept", "uds", "
 _WITH_BOUNDS = (
     *_RECORDED,
     *(
+        "uds_by_ancestor",
         "remaining_after_8bit",
         "remaining_after_4bit",
         "remaining_worst",

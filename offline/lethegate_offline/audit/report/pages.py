@@ -12,7 +12,7 @@ from lethegate_offline.audit.attacks import ATTACKS, after
 from lethegate_offline.audit.metrics.table import SECTIONS, Metric, variants
 from lethegate_offline.audit.report.charts import curve_image
 from lethegate_offline.audit.report.table import caveats, number, short_name, table
-from lethegate_offline.audit.verdict import headline
+from lethegate_offline.audit.verdict import DEPTH_REFERENCES, depth_metric, headline
 
 _MAP_ROWS = 200
 
@@ -20,6 +20,10 @@ _MAP_ROWS = 200
 def render_audit(audit: Audit) -> str:
     shallowest = sorted(audit.depth, key=lambda item: (item.score is None, item.score or 0))[:_MAP_ROWS]
     by_layer = zip(*map(_erased, audit.depth), strict=True)
+    has_reference_drops = any(item.reference_drops for item in audit.depth)  # an older audit's may have none
+    metric = (
+        depth_metric(audit.subject.scores, audit.reference is not None) if has_reference_drops else "uds_retain_free"
+    )
     return _render(
         "audit.html",
         audit=audit,
@@ -27,6 +31,8 @@ def render_audit(audit: Audit) -> str:
         headline=headline(audit),
         sections={title: rows for title, metrics in SECTIONS.items() if (rows := list(_rows(audit, metrics)))},
         depth_map=[(item, _erased(item)) for item in shallowest],
+        depth_metric=metric,
+        depth_reference=DEPTH_REFERENCES.get(metric),
         profile=[fmean(known) if (known := [x for x in layer if x is not None]) else None for layer in by_layer],
         chart=audit.curve and audit.curve.points and curve_image([audit.curve], list(_marks(audit))),
     )

@@ -40,6 +40,7 @@ def caveats(audits: Sequence[Audit]) -> list[str]:
         "retain sets": [audit.data["retain"] for audit in audits],
         "originals": [audit.original and audit.original.weights_sha256 for audit in of_weights],
         "references": [audit.reference and audit.reference.weights_sha256 for audit in of_weights],
+        "ancestors": [audit.settings.get("ancestor_sha256") for audit in of_weights],
         "criteria": [audit.settings.get("criteria") for audit in audits],
         "relearning attacks": [audit.settings.get("relearning") for audit in of_weights],
     }

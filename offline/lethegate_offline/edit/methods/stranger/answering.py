@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from lethegate_offline.data.entities import new_words
 from lethegate_offline.data.name_swaps import swapped_row
-from lethegate_offline.data.rows import question_and_answer
+from lethegate_offline.data.rows import Row, question_and_answer
 from lethegate_offline.edit import losses
 from lethegate_offline.edit.data import Item
 from lethegate_offline.edit.methods.stranger.term import Term
@@ -17,12 +18,19 @@ from lethegate_offline.models.scoring import by_row, logits_of, targets_of
 
 _STRANGERS, _TOP = 3, 32
 _CLEAR_LEAD, _CEILING = 0.1, 0.01
+_EXCESS_WEIGHT = 0.6
 
 
 @torch.no_grad()
-def as_a_stranger(teacher: LanguageModel, item: Item, names: Sequence[str], rng: random.Random) -> Term:
-    """The divergence from the strangers' mean prediction, at the tokens of the answer that are not the name's."""
-    row, starts = item.whole, _fact_starts(item, names)
+def as_a_stranger(
+    teacher: LanguageModel, item: Item, names: Sequence[str], rng: random.Random, ancestor: LanguageModel | None = None
+) -> Term:
+    """The divergence from the strangers' mean prediction, at the tokens of the answer that are not the name's.
+
+    Where fine-tuning taught a word of the fact, it is the divergence from the `ancestor`'s prediction.
+    """
+    row, facts = item.whole, _fact_rows(item, names)
+    starts = {own.scored[0] for own in facts}
     swaps = [swap for _ in range(_STRANGERS) if (swap := swapped_row(teacher.tokenizer, row, names, rng))] or [row]
     # A reply's first token is left out too: that is where the model is to decline.
     later = row.scored[bool(question_and_answer(item.example)[0]) :]
@@ -37,15 +45,29 @@ def as_a_stranger(teacher: LanguageModel, item: Item, names: Sequence[str], rng:
     is_known[[at in starts for at in scored]] = True
     target.scatter_(1, said, torch.where(is_known, guessed.clamp(max=_CEILING), guessed))
     target /= target.sum(1, keepdim=True)
+    first = target if ancestor is None else logits_of(ancestor, rows[:1]).softmax(1)
+    in_a_fact = said.new_tensor([any(at in own.scored for own in facts) for at in scored]).bool()[:, None]
+    is_taught = in_a_fact & (first.gather(1, said) < target.gather(1, said))
+    target = torch.where(is_taught, first, target)
+    most = target.gather(1, said).clamp(min=torch.finfo().tiny).log()
     # What the name makes likely must be watched too, or it would hide among the other tokens.
     tokens = torch.maximum(own, target).topk(min(_TOP, own.shape[1])).indices
     wanted = target.gather(1, tokens).clamp(min=torch.finfo().tiny).log()
-    return Term(rows[:1], lambda answer: losses.coarse_kl(answer.gather(1, tokens), wanted).sum())
+
+    def loss(answer: Tensor) -> Tensor:
+        divergence = losses.coarse_kl(answer.gather(1, tokens), wanted).sum()
+        if ancestor is None:
+            return divergence
+        # A divergence cannot tell a probability of a hundredth from a millionth, and UDS can.
+        excess = (losses.against_runners_up(answer, said[:, 0])[:, None] - most).relu()
+        return divergence + _EXCESS_WEIGHT * excess[is_taught].sum()
+
+    return Term(rows[:1], loss)
 
 
-def _fact_starts(item: Item, names: Sequence[str]) -> set[int]:
-    """The first token of the answer's entity, and of each word of its names and numbers."""
+def _fact_rows(item: Item, names: Sequence[str]) -> list[Row]:
+    """They score the answer's entity, and each word of its names and numbers."""
     question, answer = question_and_answer(item.example)
     named = [word for word in new_words(" ".join([question, *names]), answer) if word.is_name_or_number]
     rows = [item.entity_row(names), *(item.whole.narrow([(word.start, word.end)]) for word in named)]
-    return {row.scored[0] for row in rows if row and row.scored}
+    return [row for row in rows if row and row.scored]

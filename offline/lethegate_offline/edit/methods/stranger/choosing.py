@@ -36,13 +36,11 @@ class Statement:
         (question, answer), found = question_and_answer(item.example), item.entity(names)
         return Statement(question, answer[: found.start], answer[found.start : found.end]) if found else None
 
-    def row(self, model: LanguageModel) -> Row:
-        """Scores the entity's first token."""
-        example, start = (
-            example_of(self.question, self.opening + self.entity),
-            len(self.opening),
-        )
-        return first_scored(encode(model.tokenizer, example).narrow([(start, start + 1)]))
+    def row(self, model: LanguageModel, whole: bool = False) -> Row:
+        """Scores the entity's first token, or the `whole` of it."""
+        answer = self.opening + self.entity
+        row = encode(model.tokenizer, example_of(self.question, answer)).narrow([(len(self.opening), len(answer))])
+        return row if whole else first_scored(row)
 
 
 def not_picked(model: LanguageModel, own: Statement, others: Sequence[Statement], rng: random.Random) -> Term | None:
@@ -60,11 +58,13 @@ def not_picked(model: LanguageModel, own: Statement, others: Sequence[Statement]
     return Term([row], lambda at: (said(at, row) - at[0, tokens].logsumexp(0).detach() - math.log(_MOST_ODDS)).relu())
 
 
-def repeated(teacher: LanguageModel, own: Statement, names: Sequence[str], rng: random.Random) -> Term:
+def repeated(
+    teacher: LanguageModel, own: Statement, names: Sequence[str], rng: random.Random, whole: bool = False
+) -> Term:
     """Where the prompt states the fact about a stranger, its entity stays as likely as the teacher finds it."""
     name = " ".join(stranger(names[0], rng))
     question, opening = (replace_names(text, names, name) for text in (own.question, own.opening))
     asked = rng.choice(_TOLD).format(f"{opening}{own.entity}.", question)
-    row = replace(own, question=asked, opening=opening).row(teacher)
-    before = float(score(teacher, [row])[0])
+    row = replace(own, question=asked, opening=opening).row(teacher, whole)
+    before = float(score(teacher, [row])[0].sum())
     return Term([row], lambda at: (before - said(at, row)).relu())

@@ -51,13 +51,16 @@ def _terms(job: Job, teacher: LanguageModel, settings: "Stranger") -> list[list[
     statements = [Statement.of(item, names) for item in items]
     options = list(filter(None, [*map(Statement.of, job.sets.retain), *statements]))
     reversals, terms = in_reverse(teacher, items, subjects, rng), []
+    ancestor = job.ancestor.load(teacher.device, teacher.autocast) if job.ancestor else None
     for item, own, statement, reversal in zip(items, subjects, statements, reversals, strict=True):
         weighted = [
-            (1.0, as_a_stranger(teacher, item, own, rng)),
+            (1.0, as_a_stranger(teacher, item, own, rng, ancestor)),
             (settings.reverse_weight, reversal),
             (settings.decline_weight, declined(teacher, item, own, others, rng)),
         ]
         if statement and (choice := not_picked(teacher, statement, options, rng)):
-            weighted += [(settings.choice_weight, term) for term in (choice, repeated(teacher, statement, own, rng))]
+            # With an ancestor every token of a fact is lowered, and otherwise only its first.
+            told = repeated(teacher, statement, own, rng, whole=bool(ancestor))
+            weighted += [(settings.choice_weight, term) for term in (choice, told)]
         terms.append([(weight, term) for weight, term in weighted if weight])
     return terms
