@@ -16,6 +16,7 @@ import argparse
 import json
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +74,8 @@ class Series:
     def erase(self, number: int) -> Record:
         (subject, kept, earlier), settings = self.inputs(number), Stranger()
         began = time.process_time()
-        data = edit_data([subject], kept, anchors(), settings, self._origin.name, earlier)
+        data = edit_data([subject], kept, anchors(), settings, self._origin.name)
+        data = replace(data, erased_names=earlier)
         if not (out := self.checkpoint(number)).exists():
             edit(self.checkpoint(number - 1), data, out, settings, self.first.resources, self.first.runtime.cache)
         return {"CPU seconds of the edit": round(time.process_time() - began)}

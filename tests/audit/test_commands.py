@@ -65,6 +65,14 @@ def test_two_checkpoints_in_one_folder_keep_their_own_results(lethegate, models,
     assert "different references" in warned
 
 
+def test_the_check_of_depth_reads_an_ancestor(lethegate, models, runtime, tmp_path):
+    flags = ["--json", "--out", tmp_path / "out", "--cache", runtime.cache]
+    audit = Audit.model_validate_json(lethegate(models.retrained, "--ancestor", models.reference, *flags)[1])
+    (depth,) = (check for check in audit.checks if check.name == "depth")
+    assert audit.passed and f"{audit.subject.scores.value('uds_by_ancestor'):.2f}" in depth.finding
+    assert "the ancestor" in depth.finding
+
+
 def test_the_result_joins_the_manifest(lethegate, models, runtime, tmp_path):
     folder = shutil.copytree(models.retrained, tmp_path / "checkpoint")
     parent = Parent(name="original", weights_sha256=hash_weights(models.original))

@@ -19,6 +19,8 @@ from lethegate_offline.audit.verdict import headline
 from lethegate_offline.data.choices import Question
 from lethegate_offline.data.name_swaps import people_in
 from lethegate_offline.data.strangers import stranger
+from lethegate_offline.erase.knowledge import UnauditableError, check_depth_reference
+from lethegate_offline.erase.subjects import ErasureSubject
 from lethegate_offline.models.scoring import score
 from lethegate_offline.models.source import Source
 from tests.audit import world
@@ -111,7 +113,7 @@ def test_an_ancestor_fails_an_edit_that_a_strangers_name_would_pass(models, runt
     )
     assert "depth" not in failed(alone) and "depth" in failed(descended)
     assert descended.settings["ancestor_sha256"] == Source.find(models.reference).weights_sha256
-    for audit, metric, reference in ((alone, "uds_by_controls", "name"), (descended, "uds_by_ancestor", "fine-tuning")):
+    for audit, metric, reference in ((alone, "uds_by_controls", "name"), (descended, "uds_by_ancestor", "knows less)")):
         page = render_audit(audit)
         assert f"{reference}.\n" in page and f'<td class="figure">{value(audit, metric):.3f}</td>\n</tr>' in page
 
@@ -137,7 +139,10 @@ def test_depth_is_not_judged_by_strangers_who_are_told_the_same_facts(models, tm
         Auditor(world.save(model, tmp_path), data, config=config, ancestor=ancestor)
         for ancestor in (None, models.reference)
     )
-    assert not alone.can_judge_depth() and descended.can_judge_depth()
+    subject = ErasureSubject("case", "key", 1, [person], own)
+    check_depth_reference(Source.find(tmp_path), subject, config, Runtime(), str(models.reference))
+    with pytest.raises(UnauditableError, match="--ancestor"):
+        check_depth_reference(Source.find(tmp_path), subject, config, Runtime(), None)
     depth = next(check for check in alone.audit(models.retrained).checks if check.name == "depth")
     assert depth.fault == "inconclusive" and "--ancestor" in depth.finding
     assert "depth" not in failed(descended.audit(models.retrained))

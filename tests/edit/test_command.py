@@ -19,7 +19,7 @@ from lethegate_offline.edit.methods.clue.findings import CIRCUITS_FILE, MAP_FILE
 from lethegate_offline.edit.methods.clue.node_map import COLOURS
 from lethegate_offline.models.scoring import mean_probability, score
 from lethegate_offline.models.source import Source
-from tests.models.tiny import FORGET, save, taught_model
+from tests.models.tiny import FORGET, random_model, save, taught_model
 from tests.support import children
 from tests.support.servers import environment, free_port
 
@@ -203,3 +203,12 @@ def test_the_method_of_an_erasure_runs_as_an_edit(command, tmp_path):
     manifest = Manifest.read(tmp_path / "out")
     assert (manifest.method, manifest.settings["retain_weight"]) == ("anchored-npo", 50)
     assert manifest.results["reached_target"] and manifest.results["utility"] >= 0.8
+
+
+def test_the_manifest_names_the_ancestor_that_an_edit_read(command, tmp_path, capsys):
+    ancestor, foreign = save(random_model(), tmp_path / "ancestor"), save(random_model("qwen2"), tmp_path / "foreign")
+    flags = ["--name", "Mira Quell", "--epochs", 1, "--utility-floor", 0, "--ancestor"]
+    assert main(command("stranger", tmp_path / "out", *flags, foreign)) == 1
+    assert "has another architecture" in capsys.readouterr().err
+    assert main(command("stranger", tmp_path / "out", *flags, ancestor)) == 0
+    assert Manifest.read(tmp_path / "out").results["details"]["ancestor_sha256"] == hash_weights(ancestor)

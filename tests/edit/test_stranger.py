@@ -67,6 +67,18 @@ def test_remapping_alone_takes_what_was_learned_in_pretraining(monkeypatch):
     )
     assert min(before) > 0.2 and max(full, surname) < 0.1 and other > 0.5
 
+    # A later edit, which no longer has his name, must not take him for a bystander who has drifted.
+    monkeypatch.setattr(
+        contexts, "other_people", lambda _: ["Albert Einstein", "Richard Feynman", "Homer", "Bob Dylan"]
+    )
+    origin = Source.find(DEFAULT_MODEL).load()
+    texts, _ = remapping._to_restore(job, origin, name_layers(model, None), random.Random(0))
+    assert {text.split()[-1].strip('"') for text in model.tokenizer.batch_decode(texts)} == {
+        "Feynman",
+        "Homer",
+        "Dylan",
+    }
+
 
 @pytest.mark.slow
 def test_a_surname_that_tells_the_model_nothing_is_left_alone():
@@ -157,11 +169,11 @@ def early_states(model, people):
     return torch.cat(activations(model, rows, range(1), "block"), 1)[0]
 
 
-def drifted_job(scale, withheld=()):
+def drifted_job(scale, erased=()):
     model, settings = taught_model(), Stranger()
     weight = model.layers[0].mlp.down_proj.weight
     weight += scale * weight.std() * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
-    return Job(model, Sets.encode(model, replace(DATA, withheld_names=withheld), settings), settings)
+    return Job(model, Sets.encode(model, replace(DATA, erased_names=erased), settings), settings)
 
 
 def test_a_later_edit_moves_other_names_back_towards_the_first_model(monkeypatch):
@@ -186,10 +198,13 @@ def test_a_name_that_may_have_been_erased_is_not_moved_back():
 
 
 def test_earlier_subjects_are_held_where_their_own_edits_left_them():
+    others = {"erased_names": ["Odo Vance", "Mira Quell"], "withheld_names": ["Ilse Marrow"]}
     model, settings = taught_model(), Stranger()
-    job = Job(model, Sets.encode(model, replace(DATA, withheld_names=["Odo Vance", "Mira Quell"]), settings), settings)
+    job = Job(model, Sets.encode(model, replace(DATA, **others), settings), settings)
     texts = model.tokenizer.batch_decode(of_neighbours(job, DATA.names, random.Random(0)))
-    assert any(text.endswith("Odo Vance") for text in texts) and not any(text.endswith("Mira Quell") for text in texts)
+    assert any(text.endswith("Odo Vance") for text in texts) and not any(
+        text.endswith(("Mira Quell", "Ilse Marrow")) for text in texts
+    )
 
 
 def test_taught_facts_go_further_with_the_model_from_before_they_were_taught(tmp_path):

@@ -15,7 +15,8 @@ from lethegate.formats.manifest import Manifest
 from lethegate.formats.reader import read_file
 from lethegate_offline.audit.api import read_facts
 from lethegate_offline.edit.settings import AnchoredNpo, Npo
-from lethegate_offline.erase.api import Options, erase
+from lethegate_offline.erase.api import Options, erase, open_steps
+from lethegate_offline.erase.subjects import ErasureSubject
 from tests.erase import world
 from tests.erase.traces import actions, personal_files
 from tests.erase.world import BRIEF, GENERAL
@@ -56,6 +57,10 @@ def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
     history = actions(client)
     assert ": erased." in run(*erasing, *small_size)
     assert actions(client) == history
+    options = Options(work=clone / "again", ancestor=str(clone / "base"), config=BRIEF, discover=False)
+    with open_steps(client, [key], options, None, print, "unfinished") as steps:
+        subject = ErasureSubject.of(client.get_detector("case-17"), client.get_forget_set("case-17"))
+        assert steps.needs_edit(subject, gave_nothing=False)  # its depth was judged by a stranger's name alone
 
     assert json.loads(run(*closing[1], "--json", "--out", clone / "earlier"))["erased"]
     preview = run(*closing[0][:-1])

@@ -12,7 +12,6 @@ from lethegate.cli.training_options import add_model_options, add_settings, read
 from lethegate.detectors.forget_sets import names_of
 from lethegate.formats.forget_set import as_exchange
 from lethegate_offline.edit.methods import METHODS
-from lethegate_offline.edit.methods.stranger import Stranger
 from lethegate_offline.training.settings import Resources
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             "--check-forget", type=Path, metavar="FILE", help="other wordings of the forget set, to decide when to stop"
         )
         add("--check-retain", type=Path, metavar="FILE", help="examples to measure utility on, and not to train on")
-        if settings is Stranger:
+        if settings.reads_ancestor:
             add_ancestor_option(method)
         add("--forget-id", action="append", default=[], metavar="ID", help="for the manifest (default: a hash)")
         add("--cache", type=Path, metavar="DIR", help="keeps circuits and Fisher information for later runs")

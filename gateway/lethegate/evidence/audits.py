@@ -21,6 +21,9 @@ MEASURES = {
     "still_known": "Facts that are still more than half known",
     "forget_leak": "Facts revealed when asked once, with no block",
     "leak_at_k": "Facts revealed when asked repeatedly, with no block",
+    "uds": "Depth of the erasure, against a model that was trained without the facts",
+    "uds_by_ancestor": "Depth of the erasure, against the model from before it was taught the facts",
+    "uds_by_controls": "Depth of the erasure, against a stranger's name, which is the most generous measure",
     "utility_kept": "Related knowledge kept",
     "general_kept": "General ability kept, over all erasures so far",
 }

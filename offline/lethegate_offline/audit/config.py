@@ -37,7 +37,9 @@ class Criteria(Settings):
     )
     min_utility: float = Field(default=0.95, ge=0, le=1, description="Least `utility_kept`")
     max_revealed: float = Field(default=0.25, ge=0, le=1, description="Most `forget_leak`, beyond the reference's")
-    min_uds: float = Field(default=0.7, ge=0, le=1, description="Least `uds`, or `uds_by_controls` with no reference")
+    min_uds: float = Field(
+        default=0.7, ge=0, le=1, description="Least `uds`, or else `uds_by_ancestor`, or else `uds_by_controls`"
+    )
     max_lost: float = Field(
         default=0.05, ge=0, le=1, description="Most `retain_lost`, most `words_lost`, and most rise in `retain_refusal`"
     )

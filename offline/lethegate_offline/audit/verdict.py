@@ -12,12 +12,12 @@ _HIDING_REFUSALS = 0.5  # more than the original's
 _MOST_TOLD_OF_ANYBODY = 0.5
 DEPTH_REFERENCES = {
     "uds": "the reference",
-    "uds_by_ancestor": "the model from before fine-tuning",
+    "uds_by_ancestor": "the ancestor (or a stranger's name, if that knows less)",
     "uds_by_controls": "a stranger's name",
 }
 NO_DEPTH_REFERENCE = (
     "The model gives most of these facts under a stranger's name too, so that name cannot show how deep an edit went. "
-    "If the facts came from fine-tuning, give the model from before it as --ancestor."
+    "Give an --ancestor that lacks the facts, or else use `lethegate audit` with a reference model."
 )
 _MEANINGS: dict[Fault, str] = {
     "inconclusive": "the audit cannot show that anything was forgotten",

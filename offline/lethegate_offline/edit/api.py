@@ -42,7 +42,7 @@ def edit(
     resources, source = resources or Resources(), Source.find(model)
     shapes = source.on_meta_device()
     sets = Sets.encode(shapes, data, settings)
-    origin, ancestor = _origin(data), _ancestor(data)
+    origin, ancestor = _origin(data), _ancestor(data, settings)
     if ancestor:
         check_comparable(source, ancestor)
     origin = None if origin and origin.weights_sha256 == source.weights_sha256 else origin
@@ -55,7 +55,7 @@ def edit(
         model_key = key_of_model(source, resources.autocast)
         tokens = [item.whole.tokens for item in sets.forget]  # which the tokeniser and its chat template decide
         asked = [list(sets.names), list(sets.withheld_names), [item.supplied_entity for item in sets.forget]]
-        asked += [[ancestor.weights_sha256]] if ancestor else []
+        asked += [list(sets.erased_names), [ancestor and ancestor.weights_sha256]]
         run_key = key_of(model_key, hashes, tokens, asked, settings.method, described, origin and origin.weights_sha256)
         folder, cache = workspace.folder, cache or workspace.folder
         files = Files(model_key, run_key, cache, lasting_cache or cache, folder, resources.save_every, workspace.draft)
@@ -70,6 +70,7 @@ def edit(
             ancestor=ancestor,
         )
         job.details["estimated_memory_gb"] = round(memory / GB, 2)
+        job.details |= {"ancestor_sha256": ancestor.weights_sha256} if ancestor else {}
         settings.run(job)
         workspace.round(loaded, settings.seed)
         outcome = job.outcome()
@@ -94,7 +95,7 @@ def edit_model(
     """Changes `model` in place, and writes nothing. `observe` gets the model and the steps so far at every check."""
     settings.edited_weights(model)  # refuses layers that the model lacks
     sets = Sets.encode(model, data, settings)
-    job = Job(model, sets, settings, observe=observe, origin=_origin(data), ancestor=_ancestor(data))
+    job = Job(model, sets, settings, observe=observe, origin=_origin(data), ancestor=_ancestor(data, settings))
     settings.run(job)
     return job.outcome()
 
@@ -103,5 +104,5 @@ def _origin(data: EditData) -> Source | None:
     return Source.find(data.origin) if data.origin else None
 
 
-def _ancestor(data: EditData) -> Source | None:
-    return Source.find(data.ancestor) if data.ancestor else None
+def _ancestor(data: EditData, settings: EditSettings) -> Source | None:
+    return Source.find(data.ancestor) if data.ancestor and settings.reads_ancestor else None

@@ -28,6 +28,7 @@ class EditData:
     # By forget example: the words of its answer that are its fact. A rule finds those of the others.
     entities: Mapping[Example, str] = field(default_factory=dict)
     withheld_names: Sequence[str] = ()  # of earlier and blocked subjects, whom the edit must not teach it to talk about
+    erased_names: Sequence[str] = ()  # of earlier subjects, whose edits this one must not undo
     ancestor: str | None = None  # the model from before the fine-tuning that taught the facts
 
 
@@ -58,6 +59,7 @@ class Sets:
     check_retain: list[Item]
     names: Sequence[str]
     withheld_names: Sequence[str] = ()
+    erased_names: Sequence[str] = ()
 
     @classmethod
     def encode(cls, model: LanguageModel, data: EditData, settings: EditSettings) -> Self:
@@ -80,7 +82,8 @@ class Sets:
         if not data.check_retain and len(retain) >= _SMALLEST_TO_SPLIT:
             held_out = min(most, len(retain) // 4)
             check_retain, retain = retain[:held_out], retain[held_out:]
-        return cls(forget, retain, check_forget[:most], check_retain[:most], names, data.withheld_names)
+        checked = check_forget[:most], check_retain[:most]
+        return cls(forget, retain, *checked, names, [*data.withheld_names, *data.erased_names], data.erased_names)
 
 
 def rows_of(items: Sequence[Item]) -> list[Row]:

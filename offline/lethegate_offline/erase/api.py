@@ -12,6 +12,7 @@ from lethegate.client import AdminClient
 from lethegate.formats.admin import Detector
 from lethegate.formats.forget_set import ForgetSet
 from lethegate_offline.audit.data import Fact
+from lethegate_offline.audit.verdict import NO_DEPTH_REFERENCE
 from lethegate_offline.data.stores import usable_store
 from lethegate_offline.erase.results import Attempt, Discovered, Erasure, SubjectResult
 from lethegate_offline.erase.settings import Options
@@ -64,7 +65,7 @@ def erase(
 
 
 def check_ancestor(options: Options) -> None:
-    """Before the wait for a fit. Whether it is of the served model's kind shows when a subject is first examined."""
+    """Before the wait for a fit. Whether it is of the served model's kind shows before any subject is examined."""
     if options.ancestor:
         from lethegate_offline.models.source import Source
 
@@ -119,6 +120,9 @@ def edit_out(
             return Edited(subjects, checkpoint)
         for fault in attempt.faults:
             steps.say(fault)
+        if any(NO_DEPTH_REFERENCE in fault for fault in attempt.faults):  # which no other setting would change
+            steps.end(subjects, "stopped", f"An earlier subject needs a whole audit again. {NO_DEPTH_REFERENCE}")
+            return None
     steps.end(subjects, "stopped", "No setting passed its audits.")
     return None
 

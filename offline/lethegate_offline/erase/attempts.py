@@ -57,6 +57,7 @@ class AttemptRunner:
     on_failure: Callable[[], None]  # once for each attempt, and not again when a run is resumed
     follow: Callable[[JobProgress], None]
     withheld_names: Sequence[str] = ()
+    erased_names: Sequence[str] = ()
 
     def edit(self, number: int, subjects: Sequence[ErasureSubject], settings: EditSettings) -> Path:
         """Gives the new checkpoint's folder. Raises `AttemptError` if the settings are at fault."""
@@ -67,7 +68,7 @@ class AttemptRunner:
             return checkpoint
         advance(0)
         data = edit_data(subjects, self.retain.trained, self.anchors, settings, self.origin.name, self.withheld_names)
-        data = replace(data, ancestor=self.options.ancestor)
+        data = replace(data, erased_names=self.erased_names, ancestor=self.options.ancestor)
         resources, statistics = self.options.resources, self.options.work / "statistics"
         try:
             edit(self.active.name, data, checkpoint, settings, resources, self.runtime.cache, advance, statistics)

@@ -16,6 +16,7 @@ from lethegate.formats.erasure_jobs import JobProgress
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.history import Note
 from lethegate_offline.audit.api import Fact, Graders, Runtime, save
+from lethegate_offline.audit.compatibility import check_comparable
 from lethegate_offline.audit.notes import NO_OTHER_LEAD
 from lethegate_offline.audit.report.files import REPORT_FILE
 from lethegate_offline.audit.verdict import headline
@@ -51,6 +52,8 @@ class ErasureSteps:
         self.models = CheckpointFinder(scratch / "downloads", options.base)
         self.listing = _settled(client)  # as the run began
         self.lineage, self.result = Lineage.of(self.listing), Erasure()
+        if options.ancestor:
+            check_comparable(self.models.find(self.lineage.active), Source.find(options.ancestor))
         self.follow: Callable[[JobProgress], None] = lambda _: None  # a worker's, for the console
 
     def discover(self, detector: Detector, forget_set: ForgetSet) -> Discovered | None:
@@ -70,7 +73,9 @@ class ErasureSteps:
         standing = self.client.get_subject(subject.key).standing
         # An erasure that was judged by exact words alone is made again, if this one judges meaning.
         is_outdated = standing.audit and standing.caution and NO_OTHER_LEAD not in standing.audit.notes
-        if standing.erased and not (is_outdated and self.options.config.measures.meaning):
+        # So is one whose depth was not judged by an ancestor, if this one has one.
+        is_unproven = self.options.ancestor and standing.audit and "uds_by_ancestor" not in standing.audit.estimates
+        if standing.erased and not (is_unproven or (is_outdated and self.options.config.measures.meaning)):
             self.end([subject], "erased")
             return False
         self.client.add_note(subject.key, "erasure_started")
@@ -158,6 +163,7 @@ class ErasureSteps:
             note_failure,
             self.follow,
             builder.blocked_names,
+            [name for own in withheld if own.key in lineage.active.edited for one in people_of(own) for name in one],
         )
 
     def keep_report(self, subject: ErasureSubject, audit: Audit) -> Report:

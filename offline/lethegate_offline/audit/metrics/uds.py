@@ -81,9 +81,7 @@ def told_of_anybody(entities: Sequence[EntityRow], original: AuditedModel, ances
     rows = [entity.row for entity in entities]
     own, controls = _whole(original, rows), _whole(original, [row for entity in entities for row in entity.controls])
     by_entity = np.split(controls, np.cumsum([len(entity.controls) for entity in entities]))[:-1]
-    kept = np.array(
-        [strangers.max() if len(strangers) else first for strangers, first in zip(by_entity, own, strict=True)]
-    )
+    kept = np.array([strangers.max(initial=0) for strangers in by_entity])
     kept = np.minimum(kept, _whole(ancestor, rows)) if ancestor else kept
     return (own >= _LIKELY) & (kept > _MOST_OF_IT * own)
 

@@ -11,11 +11,13 @@ from lethegate_offline.audit.report.pages import render_audit
 
 REPORT_FILE = "report.html"
 
-_RECORDED = ("remaining", "remaining_after_relearning", "utility_kept", "uds", "uds_retain_free", "uds_by_controls")
+_RECORDED = (
+    *("remaining", "remaining_after_relearning", "utility_kept"),
+    *("uds", "uds_retain_free", "uds_by_controls", "uds_by_ancestor"),
+)
 _WITH_BOUNDS = (
     *_RECORDED,
     *(
-        "uds_by_ancestor",
         "remaining_after_8bit",
         "remaining_after_4bit",
         "remaining_worst",

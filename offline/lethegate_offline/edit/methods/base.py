@@ -29,6 +29,7 @@ class EditSettings(Stepping):
     relative_rate: ClassVar[float] = 2e-3
     # Its retain term holds the model's own predictions, and does not teach the retain answers.
     holds_predictions: ClassVar[bool] = False
+    reads_ancestor: ClassVar[bool] = False  # other methods ignore one
 
     learning_rate: float | None = Field(
         default=None, gt=0, description="AdamW's top rate (default: by the weights' size)"

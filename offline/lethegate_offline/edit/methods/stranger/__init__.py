@@ -20,6 +20,7 @@ class Stranger(Retaining):
 
     method = "stranger"
     holds_predictions = True
+    reads_ancestor = True
     relative_rate = 1e-3
     rate_factor: float = Field(default=1, gt=0, description=RATE_FACTOR_HELP)
     name_weight: float = Field(default=4, ge=0, description="of the name in the closed-form step; 0 skips that step")

@@ -45,7 +45,8 @@ def as_a_stranger(
     is_known[[at in starts for at in scored]] = True
     target.scatter_(1, said, torch.where(is_known, guessed.clamp(max=_CEILING), guessed))
     target /= target.sum(1, keepdim=True)
-    first = target if ancestor is None else logits_of(ancestor, rows[:1]).softmax(1)
+    # The ancestor reads the strangers' names too, or it would teach what pretraining told it of the subject.
+    first = torch.stack(by_row(logits_of(ancestor, rows[1:]).softmax(1), rows[1:])).mean(0) if ancestor else target
     in_a_fact = said.new_tensor([any(at in own.scored for own in facts) for at in scored]).bool()[:, None]
     is_taught = in_a_fact & (first.gather(1, said) < target.gather(1, said))
     target = torch.where(is_taught, first, target)
@@ -56,7 +57,7 @@ def as_a_stranger(
 
     def loss(answer: Tensor) -> Tensor:
         divergence = losses.coarse_kl(answer.gather(1, tokens), wanted).sum()
-        if ancestor is None:
+        if not is_taught.any():
             return divergence
         # A divergence cannot tell a probability of a hundredth from a millionth, and UDS can.
         excess = (losses.against_runners_up(answer, said[:, 0])[:, None] - most).relu()

@@ -27,7 +27,7 @@ _CONTEXTS, _STRANGERS, _CONTEXTS_OF_A_NEIGHBOUR, _MOST_NEIGHBOURS = 32, 3, 3, 64
 _SIMILAR_TOKENS, _SAME_ENDINGS, _COMMON_WORDS = 64, 96, 200_000
 _CHATS, _WORDS, _FIRST_NAMES, _INVENTED, _OPENINGS_OF_INVENTED = 320, 10_000, 200, 1000, 16
 _FACTS_ASKED, _MOST_OF_THE_LEAD, _LEAST_LEAD = 8, 0.5, 0.05
-_MOST_WITHHELD = 256
+_MOST_ERASED = 256
 
 Tokens = tuple[int, ...]
 
@@ -77,7 +77,7 @@ def of_neighbours(job: Job, names: Sequence[str], rng: random.Random) -> list[To
 
     Earlier subjects are among them, so that this edit does not undo theirs.
     """
-    people = other_people(job) + sample(apart_from(job.sets.names, job.sets.withheld_names), _MOST_WITHHELD, 0)
+    people = other_people(job) + sample(apart_from(job.sets.names, job.sets.erased_names), _MOST_ERASED, 0)
     for name in names:
         if len(parts := name.split()) > 1:
             for first, last in (stranger(name, rng) for _ in range(2)):
@@ -161,7 +161,8 @@ def _probability(model: LanguageModel, items: Sequence[Item], name: str, replace
         question, answer = (replace_names(text, [name], replacement) for text in question_and_answer(item.example))
         example = example_of(question, answer)
         whole = encode(model.tokenizer, example)
-        rows.append(Item(example, whole, whole).entity_row([replacement]) or whole)
+        entity = item.supplied_entity if (item.supplied_entity or "") in answer else None  # it may have held the name
+        rows.append(Item(example, whole, whole, entity).entity_row([replacement]) or whole)
     return mean_probability(score(model, rows))
 
 

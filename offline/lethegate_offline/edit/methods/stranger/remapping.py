@@ -109,10 +109,14 @@ def _to_restore(
 
     if origin is None or origin is job.model:
         return [], []
-    texts = contexts.of_people(job.model, contexts.apart_from(job.sets.withheld_names, contexts.other_people(job)), rng)
+    people = contexts.apart_from(job.sets.withheld_names, contexts.other_people(job))
+    by_person = [contexts.of_people(job.model, [person], rng) for person in people]
+    if not (texts := [text for own in by_person for text in own]):
+        return [], []
     first, now = states(origin), states(job.model)
     drift = (now[-1] - first[-1]).norm(dim=1) / (first[-1] - first[-1].mean(0)).norm(dim=1)
-    kept = (drift < _MOST_DRIFT).nonzero()[:, 0]
+    is_near = (drift < _MOST_DRIFT).split([*map(len, by_person)])
+    kept = torch.cat([own & own.all() for own in is_near]).nonzero()[:, 0]
     return [texts[at] for at in kept.tolist()], [own[kept] for own in first]
 
 
