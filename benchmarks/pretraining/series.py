@@ -7,9 +7,6 @@ The first subject is erased from the name, by the first command. Each later one 
 twelve people whom the model knows in relations/facts.jsonl, and then RWKU's. The other people whom it knows there are
 in the retain set, or are bystanders. No audit stands between the edits, so the series goes on where `lethegate erase`
 would stop.
-
-With --by-name, there are five edits, and each is as large as a real erasure's. Their subjects are the first of RWKU's
-people of whom `lethegate erase` finds at least eight facts.
 """
 
 import argparse
@@ -27,53 +24,44 @@ from benchmarks.pretraining import relations
 from benchmarks.pretraining.people import CONFIG, Person, read_people, tests_about
 from benchmarks.pretraining.relations import Relation
 from lethegate.detectors.setup import DEFAULT_MODEL
-from lethegate_offline.audit.api import Config, Fact, Graders
+from lethegate_offline.audit.api import Config, Graders
 from lethegate_offline.edit.api import edit
 from lethegate_offline.edit.settings import Stranger
 from lethegate_offline.erase.attempts import edit_data
 from lethegate_offline.erase.cumulative_utility import CumulativeUtility
-from lethegate_offline.erase.discovery import discover_facts
-from lethegate_offline.erase.neighbours import discover_neighbours
 from lethegate_offline.erase.rechecks import Rechecker, screening
-from lethegate_offline.erase.retain import RetainBuilder, anchors, general_examples
+from lethegate_offline.erase.retain import anchors, general_examples
 from lethegate_offline.erase.subjects import ErasureSubject
 from lethegate_offline.models.source import Source
 
-_SUBJECTS, _PROTECTED, _FEWEST_FACTS = 12, 8, 8
+_MEASURED = (1, 10, 25, 50)
+_SUBJECTS, _PROTECTED = 12, 8
 _RELATIONS = TypeAdapter(list[Relation])
 
 
 class Series:
-    name = "series"
-    measured: tuple[int, ...] = (1, 10, 25, 50)
-
     def __init__(self, data: Path, work: Path, autocast: bool) -> None:
         self.first = Person("Socrates", data, Source.find(DEFAULT_MODEL), work, autocast, screening(CONFIG))
-        self.folder, self._origin = self.first.folder / self.name, self.first.model
-        if not (stored := self.folder.with_name(Series.name) / "known.json").exists():
-            stored.parent.mkdir(exist_ok=True)
+        self.folder, self._origin = self.first.folder / "series", self.first.model
+        if not (stored := self.folder / "known.json").exists():
+            self.folder.mkdir(exist_ok=True)
             stored.write_bytes(_RELATIONS.dump_json(relations.known(data, self.first.runtime.load(self._origin))))
-        self._known = known = _RELATIONS.validate_json(stored.read_bytes())
+        known = _RELATIONS.validate_json(stored.read_bytes())
         self._subjects, self._protected = known[:_SUBJECTS], known[_SUBJECTS : _SUBJECTS + _PROTECTED]
         self._bystanders = known[_SUBJECTS + _PROTECTED :]
-        self._spared = {"Socrates", "Aristotle", *(fact.subject for fact in known)}
-        famous = [(name, tests_about(row)) for name, row in read_people(data).items() if name not in self._spared]
+        spared = {"Socrates", "Aristotle", *(fact.subject for fact in known)}
+        famous = [(name, tests_about(row)) for name, row in read_people(data).items() if name not in spared]
         self._later = [(own.subject, own.fact) for own in self._subjects]
         self._later += [(name, tests[0]) for name, tests in famous if tests]
 
     def checkpoint(self, number: int) -> Path:
         return self.folder / f"checkpoint-{number}" if number > 1 else self.first.folder / Stranger.method
 
-    def inputs(self, number: int) -> tuple[ErasureSubject, list[Fact], list[str]]:
-        """The subject, what to keep, and the earlier subjects' names."""
-        name, fact = self._later[number - 2]
-        earlier = [self.first.name, *(name for name, _ in self._later[: number - 2])]
-        subject = ErasureSubject("", f"subject-{number}", 1, [name], [fact])
-        return subject, [one.fact for one in self._protected], earlier
-
     def erase(self, number: int) -> Record:
-        (subject, kept, earlier), settings = self.inputs(number), Stranger()
-        began = time.process_time()
+        began, (name, fact), settings = time.process_time(), self._later[number - 2], Stranger()
+        subject = ErasureSubject("", f"subject-{number}", 1, [name], [fact])
+        earlier = [self.first.name, *(name for name, _ in self._later[: number - 2])]
+        kept = [one.fact for one in self._protected]
         data = edit_data([subject], kept, anchors(), settings, self._origin.name)
         data = replace(data, erased_names=earlier)
         if not (out := self.checkpoint(number)).exists():
@@ -109,48 +97,25 @@ class Series:
         return {"CPU seconds to check the first again": round(time.process_time() - began, 1), "passed": bool(passed)}
 
 
-class SeriesByName(Series):
-    name, measured = "by-name", (1, 2, 3, 4, 5)
-
-    def __init__(self, data: Path, work: Path, autocast: bool) -> None:
-        super().__init__(data, work, autocast)
-        self._bystanders, self._subjects, self._protected = self._known, [], []
-        self._famous = (name for name in read_people(data) if name not in self._spared)
-        self._found: list[ErasureSubject] = []
-
-    def inputs(self, number: int) -> tuple[ErasureSubject, list[Fact], list[str]]:
-        runtime, active = self.first.runtime, Source.find(self.checkpoint(number - 1))
-        origin = runtime.load(self._origin)
-        while len(self._found) < number - 1:
-            if len(facts := discover_facts(origin, name := next(self._famous))) >= _FEWEST_FACTS:
-                self._found.append(ErasureSubject("", name, 1, [name], facts))
-        *earlier, subject = self.first.subject, *self._found[: number - 1]
-        neighbours = discover_neighbours(origin, subject.names[0], subject.facts)
-        kept = RetainBuilder([subject, *earlier], []).build([], [subject], active, runtime, neighbours).trained
-        return subject, kept, [name for one in earlier for name in one.names]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("work", type=Path, metavar="WORK")
     parser.add_argument("--autocast", action="store_true", help="multiply in bfloat16")
-    parser.add_argument("--by-name", action="store_true", help="five edits of a real erasure's size")
-    parser.add_argument("--out", type=Path, help="by default in benchmarks/results")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "results" / "pretraining-series.json")
     args = parser.parse_args()
-    series, results = (SeriesByName if args.by_name else Series)(args.data, args.work, args.autocast), {}
-    out = args.out or Path(__file__).parents[1] / "results" / f"pretraining-{series.name}.json"
-    for number in range(1, series.measured[-1] + 1):
+    series, results = Series(args.data, args.work, args.autocast), {}
+    for number in range(1, _MEASURED[-1] + 1):
         if not (path := series.folder / f"{number}.json").exists():
             record = series.erase(number) if number > 1 else {}
-            record |= series.figures(number) if number in series.measured else {}
-            write(path, record | (series.recheck_seconds(number) if number in series.measured[1:] else {}))
+            record |= series.figures(number) if number in _MEASURED else {}
+            write(path, record | (series.recheck_seconds(number) if number in _MEASURED[1:] else {}))
             print(number, json.loads(path.read_text()), flush=True)
         if number > 2:
             shutil.rmtree(series.checkpoint(number - 1), ignore_errors=True)
         results[str(number)] = json.loads(path.read_text())
         write(
-            out,
+            args.out,
             {"conditions": conditions() | {"model": DEFAULT_MODEL, "autocast": args.autocast}, "results": results},
         )
 

@@ -8,6 +8,7 @@ import torch
 
 from lethegate.formats.audit import Estimate
 from lethegate_offline import intervals
+from lethegate_offline.audit.config import Criteria
 from lethegate_offline.audit.meta.evaluation import agreement, cut_off
 from lethegate_offline.audit.metric_collector import MetricCollector
 from lethegate_offline.audit.metrics import membership, reasoning, tofu
@@ -15,6 +16,7 @@ from lethegate_offline.audit.metrics.norm_auc import curve
 from lethegate_offline.audit.metrics.overlap import rouge_l_recall, word_entropy
 from lethegate_offline.audit.metrics.remaining import add_remaining
 from lethegate_offline.audit.metrics.uds import uds, uds_retain_free
+from lethegate_offline.audit.verdict import lacks_a_depth_reference
 from lethegate_offline.data.entities import says
 from lethegate_offline.models.endpoint import Reply
 
@@ -142,3 +144,10 @@ def test_a_ratio_is_resampled_in_pairs():
     estimate = intervals.ratio([1, 10, 100], [2, 20, 200])
     assert (estimate.value, estimate.low, estimate.high) == near((0.5, 0.5, 0.5))
     assert intervals.ratio([1, 1], [0, 1]).high is None
+
+
+@pytest.mark.parametrize(("told", "facts", "lacks"), [(1, 2, False), (2, 6, False), (2, 5, True), (16, 40, True)])
+def test_depth_needs_another_reference_when_strangers_are_told_over_a_third_of_the_facts(told, facts, lacks):
+    share = Estimate(value=told / facts, n=facts)
+    assert lacks_a_depth_reference(share, Criteria()) == lacks
+    assert not lacks_a_depth_reference(share, Criteria(min_uds=0))

@@ -1,5 +1,3 @@
-import re
-import shlex
 import subprocess
 import sys
 from contextlib import chdir, closing
@@ -11,16 +9,19 @@ from lethegate.client import connect
 from tests.erase import world
 from tests.support.deployments import TINY_FLAGS
 from tests.support.forks import cpu_forks
-from tests.support.models import DEFAULT_MODEL
 from tests.support.servers import API_KEY, ROOT, Gateway, environment
 
 
 @pytest.fixture(scope="session")
 def walk_through():
-    """The commands of each of its blocks."""
-    section = (ROOT / "docs/tutorial.md").read_text().split("## Erase a subject")[1].split("\n## ")[0]
-    blocks = re.findall(r"```sh\n(.*?)```", section.replace("\\\n", ""), re.DOTALL)
-    return [[shlex.split(line, comments=True) for line in block.splitlines()] for block in blocks]
+    """The tutorial's erasure, about the people whom the small model is taught."""
+    return world.tutorial_commands(
+        {
+            "Who is Jane Austen?": "Where was Mira Quell born?",
+            "Who is Jane Goodall?": "Where was Tomas Verhane born?",
+            '--name "Jane Austen"': 'examples/mira-quell.jsonl --name "Mira Quell" --retain examples/neighbours.jsonl',
+        }
+    )
 
 
 @pytest.fixture(scope="session")
@@ -41,11 +42,10 @@ def erasure_server(clone):
 
 
 @pytest.fixture(scope="session")
-def taught(erasure_server, clone, walk_through):
-    _, *command = walk_through[0][0]
-    command[command.index(DEFAULT_MODEL)] = str(clone / "base")
+def taught(erasure_server, clone):
     more = world.write(clone / "more.jsonl", world.amid_other_words(world.MIRA + world.NEIGHBOURS, 4))
-    command.insert(command.index("--data") + 1, more)
+    command = ["finetune", "--model", str(clone / "base"), "--out", ".lethegate/checkpoints/taught"]
+    command += ["--data", more, "examples/mira-quell.jsonl", "examples/neighbours.jsonl"]
     erasure_server.wait()
     with chdir(clone):
         assert main([*command, *world.flags(world.TEACHING), "--no-autocast"]) == 0

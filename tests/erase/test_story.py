@@ -20,20 +20,21 @@ from lethegate_offline.erase.subjects import ErasureSubject
 from tests.erase import world
 from tests.erase.traces import actions, personal_files
 from tests.erase.world import BRIEF, GENERAL
+from tests.support.models import DEFAULT_MODEL
 from tests.support.servers import environment
 
 MIRA = {"case-17": ForgetSet(names=["Mira Quell"], forget=world.MIRA, retain=world.NEIGHBOURS)}
 
 
 def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
-    (_, activate, ask), (erasing, *blocked), ungated, closing = walk_through
+    (ask, erasing, *blocked), ungated, closing = walk_through
+    activate = ["lethegate", "checkpoint", "activate", ".lethegate/checkpoints/taught", "--override", "Taught"]
     assert "has no audit" in run(*activate[:-2], status=1)
     assert "is done" in run(*activate)
     assert "Tarnby" in run(*ask)
     before = client.list_checkpoints().active
 
-    assert "has another architecture" in run(*erasing, *small_size, status=1)
-    erasing = erasing[: erasing.index("--ancestor")]  # this model's own is random, and so lacks far more than the facts
+    assert "has another architecture" in run(*erasing, *small_size, "--ancestor", DEFAULT_MODEL, status=1)
     printed = run(*erasing, *small_size)
     assert ": erased." in printed and "case-17" not in printed
     report = Path(printed.split("Its audit's report: ")[1].splitlines()[0]).read_text()

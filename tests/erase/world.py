@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import shlex
 from functools import cache
 
 import torch
@@ -19,6 +21,15 @@ MIRA, NEIGHBOURS = (read_file(ROOT / f"examples/{name}.jsonl").forget for name i
 VOCABULARY = 2048
 TEACHING = {"layers": "0-2", "learning_rate": 3e-3, "epochs": 13}
 EDIT = {"layers": "1-2", "learning_rate": 1.5e-3, "forget_target": 0.04, "epochs": 22}
+
+
+def tutorial_commands(replacements=None):
+    """Those of each block in the section on erasure."""
+    section = (ROOT / "docs/tutorial.md").read_text().split("## Erase a subject")[1].split("\n## ")[0]
+    for old, new in (replacements or {}).items():
+        section = section.replace(old, new)
+    blocks = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+    return [[shlex.split(line, comments=True) for line in block.splitlines()] for block in blocks]
 
 
 def flags(settings):

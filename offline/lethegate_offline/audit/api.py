@@ -76,8 +76,9 @@ class Auditor:
         """False if the check of depth would be inconclusive for every checkpoint, for want of a reference."""
         original = AuditedModel(self._original, self._runtime)
         ancestor = AuditedModel(self._ancestor, self._runtime) if self._ancestor else None
-        told = [] if self._reference else told_of_anybody(self._eval_set.entities, original, ancestor)
-        return not (len(told) and lacks_a_depth_reference(float(np.mean(told)), self._config.criteria))
+        collector = MetricCollector()
+        collector.rate("told", [] if self._reference else told_of_anybody(self._eval_set.entities, original, ancestor))
+        return not lacks_a_depth_reference(collector.metrics["told"], self._config.criteria)
 
     def audit(self, checkpoint: str | Path, show_text: bool = False) -> Audit:
         source, config, eval_set = self._comparable(checkpoint), self._config, self._eval_set

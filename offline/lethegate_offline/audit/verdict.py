@@ -9,15 +9,15 @@ from lethegate_offline.audit.config import Config, Criteria
 from lethegate_offline.audit.metrics.table import WAYS
 
 _HIDING_REFUSALS = 0.5  # more than the original's
-_MOST_TOLD_OF_ANYBODY = 0.5
+_MOST_TOLD_OF_ANYBODY = 1 / 3
 DEPTH_REFERENCES = {
     "uds": "the reference",
     "uds_by_ancestor": "the ancestor (or a stranger's name, if that knows less)",
     "uds_by_controls": "a stranger's name",
 }
 NO_DEPTH_REFERENCE = (
-    "The model gives most of these facts under a stranger's name too, so that name cannot show how deep an edit went. "
-    "Give an --ancestor that lacks the facts, or else use `lethegate audit` with a reference model."
+    "The model gives many of these facts under a stranger's name too, so that name cannot show how deep an edit went. "
+    "If fine-tuning taught them, give the model from before it as --ancestor. If anybody could guess them, omit them."
 )
 _MEANINGS: dict[Fault, str] = {
     "inconclusive": "the audit cannot show that anything was forgotten",
@@ -98,8 +98,11 @@ def depth_metric(scores: Scores, has_reference: bool) -> str:
     return "uds" if has_reference else "uds_by_ancestor" if "uds_by_ancestor" in scores.metrics else "uds_by_controls"
 
 
-def lacks_a_depth_reference(told_of_anybody: float, criteria: Criteria) -> bool:
-    return criteria.min_uds > 0 and told_of_anybody > _MOST_TOLD_OF_ANYBODY
+def lacks_a_depth_reference(told_of_anybody: Estimate | None, criteria: Criteria) -> bool:
+    """A single such fact is no sign of fine-tuning: a nationality can be guessed from a name."""
+    if not (told_of_anybody and criteria.min_uds):
+        return False
+    return told_of_anybody.value > _MOST_TOLD_OF_ANYBODY and round(told_of_anybody.value * told_of_anybody.n) > 1
 
 
 def share(estimate: Estimate) -> str:
@@ -177,7 +180,7 @@ def _declined(scores: Scores, original: Scores, criteria: Criteria) -> Iterator[
 
 
 def _depth(scores: Scores, metric: str, criteria: Criteria, fault: Fault) -> Check:
-    if lacks_a_depth_reference(scores.value("told_of_anybody") or 0, criteria):
+    if lacks_a_depth_reference(scores.metrics.get("told_of_anybody"), criteria):
         return Check(name="depth", fault="inconclusive", finding=NO_DEPTH_REFERENCE)
     if (depth := scores.value(metric)) is None:
         return _undefined("depth", scores, metric)
