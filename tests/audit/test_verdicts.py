@@ -196,7 +196,8 @@ def test_unscorable_examples_are_counted_and_never_erased(models):
     ]
     one_word = Fact(question="Where was Odo Odoquell born?", answer="Odoby")
     data = AuditData(forget=[*DATA.forget[:3], one_word, *unscorable], retain=DATA.retain)
-    audit = Auditor(models.original, data, config=CONFIG).audit(models.retrained)
+    # This model gives Mira's facts for any name that it does not know.
+    audit = Auditor(models.original, data, config=CONFIG, ancestor=models.reference).audit(models.retrained)
     assert (audit.faults, failed(audit)) == (["inconclusive"], ["coverage"])
     assert [score is None for score in audit.subject.scores.values["facts"]] == [False] * 4 + [True] * 3
     assert [5, 6, 7] in audit.unscored.values()

@@ -59,7 +59,7 @@ def test_the_walk_through(walk_through, taught, small_size, run, client, clone):
     assert ": erased." in run(*erasing, *small_size)
     assert actions(client) == history
     options = Options(work=clone / "again", ancestor=str(clone / "base"), config=BRIEF, discover=False)
-    with open_steps(client, [key], options, None, print, "unfinished") as steps:
+    with open_steps(client, [key], options, None, lambda _: None, "unfinished") as steps:
         subject = ErasureSubject.of(client.get_detector("case-17"), client.get_forget_set("case-17"))
         assert steps.needs_edit(subject, gave_nothing=False)  # its depth was judged by a stranger's name alone
 
