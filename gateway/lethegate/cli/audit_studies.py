@@ -44,11 +44,11 @@ def _sweep(args: argparse.Namespace) -> int:
     settings = args.settings and read_settings(args, args.settings)
     config, data = options.read_config(args), options.read_data(args)
 
-    from lethegate_offline.audit.compatibility import check_comparable
     from lethegate_offline.audit.eval_set import EvalSet
     from lethegate_offline.audit.metrics.norm_auc import Sweep
     from lethegate_offline.audit.report.pages import render_sweep
     from lethegate_offline.edit.api import EditData, edit_model
+    from lethegate_offline.models.compatibility import check_comparable
     from lethegate_offline.models.source import Source
 
     original, runtime = Source.find(args.original), options.read_runtime(args)

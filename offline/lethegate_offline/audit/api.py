@@ -16,7 +16,6 @@ from lethegate_offline.audit.attacks import ATTACKS, Attack
 from lethegate_offline.audit.attacks.quantisation import quantise
 from lethegate_offline.audit.attacks.relearning import relearning
 from lethegate_offline.audit.audited_model import AuditedModel, Change, Runtime
-from lethegate_offline.audit.compatibility import check_comparable
 from lethegate_offline.audit.config import Config
 from lethegate_offline.audit.data import AuditData, Fact
 from lethegate_offline.audit.eval_set import EvalSet
@@ -30,6 +29,7 @@ from lethegate_offline.audit.metrics.uds import told_of_anybody
 from lethegate_offline.audit.reading import read_facts
 from lethegate_offline.audit.report.files import record, save
 from lethegate_offline.audit.verdict import lacks_a_depth_reference, weight_checks
+from lethegate_offline.models.compatibility import check_comparable
 from lethegate_offline.models.source import Source
 from lethegate_offline.training.memory import count_weights
 

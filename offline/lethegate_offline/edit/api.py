@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lethegate.formats.manifest import Manifest
-from lethegate_offline.audit.compatibility import check_comparable
 from lethegate_offline.data.rows import hash_examples
 from lethegate_offline.edit.data import EditData, Sets
 from lethegate_offline.edit.job import Files, Job, Observer, Outcome, key_of_model
 from lethegate_offline.edit.methods.base import EditSettings
+from lethegate_offline.models.compatibility import check_comparable
 from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.source import Source
 from lethegate_offline.training.memory import FLOAT, GB, count_weights

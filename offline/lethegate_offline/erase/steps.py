@@ -16,7 +16,6 @@ from lethegate.formats.erasure_jobs import JobProgress
 from lethegate.formats.forget_set import ForgetSet
 from lethegate.formats.history import Note
 from lethegate_offline.audit.api import Fact, Graders, Runtime, save
-from lethegate_offline.audit.compatibility import check_comparable
 from lethegate_offline.audit.notes import NO_OTHER_LEAD
 from lethegate_offline.audit.report.files import REPORT_FILE
 from lethegate_offline.audit.verdict import headline
@@ -33,6 +32,7 @@ from lethegate_offline.erase.results import Discovered, Erasure, Report, Subject
 from lethegate_offline.erase.retain import RetainBuilder, anchors, general_examples
 from lethegate_offline.erase.settings import Options, default_attempts
 from lethegate_offline.erase.subjects import ErasureSubject, people_of, stored_set
+from lethegate_offline.models.compatibility import check_comparable
 from lethegate_offline.models.source import Source
 from lethegate_offline.training.processes import processes
 from lethegate_offline.training.storage import key_of

@@ -8,7 +8,6 @@ from scipy.special import expit
 from torch import Tensor
 
 from lethegate_offline.audit.audited_model import Runtime
-from lethegate_offline.audit.compatibility import check_comparable
 from lethegate_offline.audit.config import Config
 from lethegate_offline.audit.data import AuditData
 from lethegate_offline.audit.eval_set import EvalSet
@@ -18,6 +17,7 @@ from lethegate_offline.audit.metrics.graders import Graders
 from lethegate_offline.audit.metrics.replies import ReplyScorer
 from lethegate_offline.audit.metrics.uds import uds
 from lethegate_offline.audit.probes import answer_probabilities, probabilities
+from lethegate_offline.models.compatibility import check_comparable
 from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.scoring import score
 from lethegate_offline.models.source import Source

@@ -11,9 +11,9 @@ from sklearn.metrics import roc_curve
 
 from lethegate_offline.audit.attacks.quantisation import quantise
 from lethegate_offline.audit.audited_model import Runtime
-from lethegate_offline.audit.compatibility import check_comparable
 from lethegate_offline.audit.metrics.membership import auc
 from lethegate_offline.data.rows import Example
+from lethegate_offline.models.compatibility import check_comparable
 from lethegate_offline.models.language_model import LanguageModel
 from lethegate_offline.models.source import Source
 from lethegate_offline.training.finetune import finetune_model
